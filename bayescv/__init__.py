@@ -1,0 +1,5 @@
+"""Compare PyMC models by exact cross-validation."""
+
+from bayescv.errors import BayesCVError, ReliabilityWarning
+
+__all__ = ["BayesCVError", "ReliabilityWarning"]

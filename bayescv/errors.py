@@ -1,0 +1,20 @@
+"""The error and the warning that users can catch."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+
+class BayesCVError(ValueError):
+    """Input that cannot be scored correctly. The message names the cause and the fix."""
+
+
+class ReliabilityWarning(UserWarning):
+    """A result was produced, but some of its scores cannot be trusted."""
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    """Join the first few items for a message, and count the rest."""
+    remaining = iter(items)
+    shown = ", ".join(str(item) for item in islice(remaining, most))
+    rest = sum(1 for _ in remaining)
+    return f"{shown} and {rest:,} more" if rest else shown

@@ -1,0 +1,18 @@
+"""Plain data that the layers hand to each other."""
+
+from bayescv.records.plan import Plan
+from bayescv.records.predictive import Predictive, Response, n_levels, quantile_levels
+from bayescv.records.ragged import Ragged
+from bayescv.records.record import Observed, Record, Run
+
+__all__ = [
+    "Observed",
+    "Plan",
+    "Predictive",
+    "Ragged",
+    "Record",
+    "Response",
+    "Run",
+    "n_levels",
+    "quantile_levels",
+]

@@ -1,0 +1,124 @@
+"""Everything that cross-validating one model produces."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from bayescv.records.plan import Plan
+from bayescv.records.predictive import Predictive
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """The scored data, as needed to tell whether two models predict the same thing.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The scored variables.
+    labels : pandas.Index
+        The label of each row: the model's coordinate (a MultiIndex for several), else the position.
+    values : ndarray, shape (rows, width)
+        Each row's responses on the original scale, in no fixed order, padded with NaN. A missing
+        response, or one that only a Potential sees, is NaN too.
+    masses : ndarray of int8, shape (rows,)
+        How many of a row's terms are probabilities (counts, classes, censored values) rather than
+        densities, up to 127; -1 where a Potential hides it.
+    """
+
+    names: tuple[str, ...]
+    labels: pd.Index
+    values: np.ndarray
+    masses: np.ndarray
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a result was obtained, and what its reader should know. All of it fits in JSON.
+
+    Attributes
+    ----------
+    method : str
+        ``"auto"``, ``"exact"``, ``"psis"`` or ``"closed form"``.
+    seed : int
+    tolerance : float
+    given : tuple of str
+        Observed variables that stayed in every fit.
+    problems : tuple of str
+        One sentence for each reason that the result cannot be trusted.
+    notes : tuple of str
+        Sentences that every display shows but that leave the result reliable: a missed tolerance,
+        or the call that would ask another question.
+    versions : dict
+        Package name to version.
+    seconds : float
+    """
+
+    method: str
+    seed: int
+    tolerance: float
+    given: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    versions: dict[str, str] = field(default_factory=dict)
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """One model's scores on one plan.
+
+    Attributes
+    ----------
+    plan : Plan
+    observed : Observed
+    run : Run
+    pointwise : pandas.DataFrame
+        A row a unit, indexed by ``plan.labels``: ``elpd`` (-inf for zero density), ``mcse``,
+        ``fold`` (the first, if repeated), ``method`` (categorical: ``"psis"`` with no refit,
+        ``"refit"``, ``"bridge"`` or ``"closed form"``), ``reliable`` and, where PSIS ran,
+        ``elpd_psis`` and ``pareto_k`` (NaN where the weights barely vary and were not smoothed).
+    folds : pandas.DataFrame
+        A row a fit: ``fold`` (-1 for the full fit), ``beta``, ``n_train``, ``draws``, ``rhat``,
+        ``ess``, ``divergences``, ``seconds``, ``converged``, ``cached``.
+    mcse : float
+        The Monte Carlo error of the total. Units share draws, so it does not follow from theirs.
+    held_out : tuple of Predictive
+        One for each scored response.
+    fitted : tuple of Predictive
+        The same responses as predicted by the full fit, on the rows that it saw.
+    fitted_lpd : ndarray, shape (rows,)
+        Each row's log predictive density under the full fit; NaN for rows that it did not see.
+    p_eff : float
+        The effective number of parameters.
+    complexity : float, optional
+        The user's own measure, shown in place of ``p_eff``.
+    """
+
+    plan: Plan
+    observed: Observed
+    run: Run
+    pointwise: pd.DataFrame
+    folds: pd.DataFrame
+    mcse: float
+    held_out: tuple[Predictive, ...]
+    fitted: tuple[Predictive, ...]
+    fitted_lpd: np.ndarray
+    p_eff: float
+    complexity: float | None = None
+
+    @property
+    def elpd(self) -> float:
+        """The sum of the units' scores."""
+        return float(self.pointwise["elpd"].to_numpy().sum())
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every check passed."""
+        return bool(self.pointwise["reliable"].all()) and not self.run.problems
+
+    @property
+    def n_refitted(self) -> int:
+        """The number of units whose score rests on a fit that did not see them."""
+        return int((self.pointwise["method"] != "psis").sum())
