@@ -1,0 +1,100 @@
+"""The algebra of a conjugate regression whose coefficients have a standard normal prior."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import gammaln
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Beliefs about w and s in y ~ N(Z w, s²), w ~ N(0, s² I), after ``n`` rows.
+
+    Attributes
+    ----------
+    root : ndarray, shape (p + 1, p + 1)
+        The triangular factor of ``[[I, 0], [Z, y]]``. It holds the precision, the mean and the
+        residual sum of squares without ever squaring the condition number.
+    n : int
+    prior_df, prior_variance : float
+        The scaled inverse chi-squared prior of s². Infinite ``prior_df`` makes s known.
+    """
+
+    root: np.ndarray
+    n: int
+    prior_df: float
+    prior_variance: float
+
+    @classmethod
+    def prior(cls, n_columns: int, df: float, variance: float) -> Self:
+        """Return the beliefs before any data."""
+        return cls(np.diag(np.append(np.ones(n_columns), 0.0)), 0, df, variance)
+
+    def update(self, z: np.ndarray, y: np.ndarray) -> Self:
+        """Return the beliefs after further rows."""
+        stacked = np.vstack([np.column_stack([z, y]), self.root])
+        return replace(self, root=np.linalg.qr(stacked, mode="r"), n=self.n + len(y))
+
+    @property
+    def df(self) -> float:
+        """The degrees of freedom of a prediction."""
+        return self.prior_df + self.n
+
+    @property
+    def squares(self) -> float:
+        """The sum of squared residuals and squared coefficients, at the posterior mean."""
+        return float(self.root[-1, -1] ** 2)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The posterior mean of w."""
+        return solve_triangular(self.root[:-1, :-1], self.root[:-1, -1])
+
+    @property
+    def variance(self) -> float:
+        """The scale of the posterior of s²."""
+        return self.prior_variance + (self.squares - self.n * self.prior_variance) / self.df
+
+    @property
+    def log_evidence(self) -> float:
+        """The log density of the rows seen so far, with w and s integrated out."""
+        volume = np.log(np.abs(np.diag(self.root)[:-1])).sum()
+        n, df, variance = self.n, self.prior_df, self.prior_variance
+        if np.isinf(df):
+            return float(-volume - (n * np.log(2 * np.pi * variance) + self.squares / variance) / 2)
+        return float(
+            gammaln(self.df / 2)
+            - gammaln(df / 2)
+            - volume
+            - n / 2 * np.log(np.pi * df * variance)
+            - self.df / 2 * np.log1p(self.squares / (df * variance))
+        )
+
+    def leverage(self, z: np.ndarray) -> np.ndarray:
+        """Return the posterior variance of each row's mean, in units of s²."""
+        return (solve_triangular(self.root[:-1, :-1], z.T, trans="T") ** 2).sum(axis=0)
+
+    def predict(self, z: np.ndarray) -> np.ndarray:
+        """Return the degrees of freedom, location and scale of each row's Student-t prediction."""
+        scale = np.sqrt(self.variance * (1 + self.leverage(z)))
+        return np.array([np.full(len(z), self.df), z @ self.mean, scale])
+
+    def predict_without(self, z: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Predict each row already seen from all the others; NaN where rounding would spoil it."""
+        slack = 1 - self.leverage(z)
+        slack[slack < 1e-6] = np.nan
+        error = (y - z @ self.mean) / slack
+        squares = self.squares - error**2 * slack
+        excess = squares - (self.n - 1) * self.prior_variance
+        variance = self.prior_variance + excess / (self.df - 1)
+        variance[squares < 1e-6 * self.squares] = np.nan
+        return np.array([np.full(len(z), self.df - 1), y - error, np.sqrt(variance / slack)])
+
+    def draw(self, n_draws: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return independent draws of w and of s."""
+        shrink = 1.0 if np.isinf(self.df) else rng.chisquare(self.df, n_draws) / self.df
+        noise = np.sqrt(self.variance / shrink) * np.ones(n_draws)
+        normal = rng.standard_normal((len(self.root) - 1, n_draws))
+        return self.mean + (solve_triangular(self.root[:-1, :-1], normal) * noise).T, noise
