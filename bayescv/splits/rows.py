@@ -1,0 +1,141 @@
+"""The rows of a data set, and the reading of arguments that refer to them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayescv.errors import BayesCVError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """What a design may know about the data.
+
+    Attributes
+    ----------
+    labels : pandas.Index
+        The label of each row of the whole data.
+    usable : ndarray of bool
+        Rows that may train or be scored.
+    observed : ndarray of bool
+        Rows that a fraction is a fraction of: the usable ones and those set aside for a test.
+    shape : tuple of int, optional
+        The response's shape, when its cells are the rows.
+    y : ndarray, optional
+        The response, when it is one number a row.
+    """
+
+    labels: pd.Index
+    usable: np.ndarray
+    observed: np.ndarray
+    shape: tuple[int, ...] | None = None
+    y: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        if self.usable.sum() < 2:
+            raise BayesCVError(
+                "Cross-validation needs at least two observations, one to train on and one to "
+                f"score, but there {'is one' if self.usable.any() else 'are none'} to use."
+            )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def kept(self) -> np.ndarray:
+        """The positions of the usable rows."""
+        return np.flatnonzero(self.usable)
+
+    def column(self, values: Any, name: str) -> pd.Series:
+        """Read an argument that has a value for each row, in the rows' order."""
+        if isinstance(values, pd.Series):
+            values = self._aligned(values, name)
+        elif isinstance(values, pd.MultiIndex):
+            values = values.to_flat_index()
+        elif values.shape == self.shape:
+            values = values.ravel()
+        if values.shape != (len(self),):
+            found = f"{len(values):,} values" if values.ndim == 1 else f"shape {values.shape}"
+            cells = f" (the cells of a response of shape {self.shape})" if self.shape else ""
+            raise BayesCVError(
+                f"{name} has {found}, but the model has {len(self):,} rows{cells}. Give one value "
+                "for each row, rows with a missing response included."
+            )
+        column = pd.Series(values).reset_index(drop=True).infer_objects()
+        missing = column.isna().to_numpy() & self.usable
+        if missing.any():
+            raise BayesCVError(
+                f"{name} is missing for rows {listing(self.labels[missing])}. Fill those values "
+                "in, or drop the rows before building the model."
+            )
+        return column
+
+    def codes(self, values: Any, name: str) -> tuple[np.ndarray, pd.Index]:
+        """Number a column's distinct values as they appear in the usable rows, then the others."""
+        column = self.column(values, name)
+        order = np.argsort(~self.usable, kind="stable")
+        codes = np.empty(len(self), np.intp)
+        codes[order], distinct = pd.factorize(column.iloc[order])
+        return codes, distinct.rename(column.name)
+
+    def groups(self, values: Any) -> tuple[np.ndarray, pd.Index]:
+        """Return each row's group number, and the labels of the groups that have usable rows."""
+        codes, distinct = self.codes(values, "groups")
+        labels = distinct[: codes[self.usable].max() + 1]
+        if len(labels) < 2:
+            raise BayesCVError(
+                f"groups has only one group, {labels.tolist()[0]!r}, so holding it out leaves an "
+                "empty training set. Give at least two groups, or split by row."
+            )
+        return codes, labels
+
+    def mask(self, chosen: Any, name: str) -> np.ndarray:
+        """Read positions or a mask as a mask."""
+        flat = pd.Series(np.ravel(chosen)).infer_objects()
+        if pd.api.types.infer_dtype(flat) == "boolean":
+            return self.column(chosen, f"The mask {name}").to_numpy(dtype=bool, na_value=False)
+        if np.ndim(chosen) != 1 or (len(flat) and flat.dtype.kind not in "iu"):
+            raise BayesCVError(
+                f"{name} must be a flat list of whole-number positions or a boolean mask, but it "
+                f"holds {listing(flat)}."
+            )
+        return self._marked(flat.to_numpy(dtype=np.intp), name)
+
+    def _marked(self, positions: np.ndarray, name: str) -> np.ndarray:
+        outside = positions[(positions < 0) | (positions >= len(self))]
+        if outside.size:
+            raise BayesCVError(
+                f"{name} has positions outside the data: {listing(outside)}. Positions count rows "
+                f"from 0 to {len(self) - 1:,}; they are not labels."
+            )
+        counts = np.bincount(positions, minlength=len(self))
+        if counts.max() > 1:
+            raise BayesCVError(
+                f"{name} repeats positions {listing(np.flatnonzero(counts > 1))}. List each row "
+                "once; if this is a mask of 0s and 1s, convert it with .astype(bool)."
+            )
+        return counts.astype(bool)
+
+    def _aligned(self, values: pd.Series, name: str) -> pd.Series:
+        """Match a Series by label where its index holds the model's labels, else by position."""
+        index, labels = values.index, self.labels
+        # Labels 0, 1, 2, ... only count the rows, whatever index the user's sorted frame has.
+        if index.equals(labels) or _counts_rows(labels) or index.nlevels != labels.nlevels:
+            return values
+        if not labels.isin(index).all():
+            return values
+        if index.is_unique:
+            positions = index.get_indexer(labels)
+            if not _counts_rows(index) or (np.diff(positions) > 0).all():
+                return values.iloc[positions]
+        raise BayesCVError(
+            f"{name} is a Series whose index has the model's row labels in another order, and it "
+            "is unclear whether to match them by label or by position. Put it in the model's "
+            f"order ({listing(labels[:3])}, ...) and pass its .to_numpy()."
+        )
+
+
+def _counts_rows(index: pd.Index) -> bool:
+    return index.equals(pd.RangeIndex(len(index)))
