@@ -73,7 +73,7 @@ class Rows:
         return column
 
     def codes(self, values: Any, name: str) -> tuple[np.ndarray, pd.Index]:
-        """Number a column's distinct values as they appear in the usable rows, then the others."""
+        """Code a column's values in order of appearance, those of usable rows first."""
         column = self.column(values, name)
         order = np.argsort(~self.usable, kind="stable")
         codes = np.empty(len(self), np.intp)
