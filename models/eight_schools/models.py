@@ -1,4 +1,4 @@
-"""Does the effect of coaching on test scores differ between schools?
+"""Whether the effect of coaching on test scores differs between schools.
 
 Data: the estimates and standard errors published by Rubin (1981), Estimation in parallel
 randomized experiments, Journal of Educational Statistics 6(4).

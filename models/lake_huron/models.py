@@ -1,4 +1,4 @@
-"""How many past years help to forecast the level of Lake Huron, in feet?
+"""Forecasts of the level of Lake Huron, in feet, from one, two or four past years.
 
 Data: 1875 to 1972, from Brockwell and Davis (1991), Time Series: Theory and Methods, as
 distributed in R's datasets package.

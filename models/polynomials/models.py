@@ -1,4 +1,4 @@
-"""Which degree of polynomial predicts a curve that is not a polynomial?
+"""Polynomials of rising degree, fitted to a curve that is not a polynomial.
 
 Data: simulated by simulate.py, in this folder.
 """

@@ -1,4 +1,4 @@
-"""How does reaction time, in ms, grow over days of restricted sleep?
+"""How reaction time, in ms, grows over days of restricted sleep.
 
 Data: 18 subjects on 10 days each, from Belenky et al. (2003), Journal of Sleep Research 12(1), as
 distributed in the R package lme4.

@@ -1,4 +1,4 @@
-"""Do heavy tails predict a plant's ammonia loss better than normal errors do?
+"""Normal against heavy-tailed errors, for the ammonia that a chemical plant loses.
 
 Data: 21 days of operation, from Brownlee (1965), Statistical Theory and Methodology in Science and
 Engineering, as distributed in R's datasets package.

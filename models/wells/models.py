@@ -1,4 +1,4 @@
-"""Did a household in Bangladesh switch from a well with unsafe arsenic to a safe one?
+"""Whether a household in Bangladesh switched from a well with unsafe arsenic to a safe one.
 
 Data: 3,020 households, from Gelman and Hill (2007), Data Analysis Using Regression and
 Multilevel/Hierarchical Models, as distributed in the R package rstanarm.
