@@ -1,0 +1,56 @@
+# Every target sets up what it needs, so each works in a fresh clone.
+
+BIN := .venv/bin
+READY := .venv/.installed
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+GET_UV := $(filter .tools/%,$(UV))
+BENCH ?=
+
+.PHONY: install demo test lint reference bench notebooks docs constraints
+
+install: $(READY)
+
+demo: $(READY)
+	$(BIN)/bayescv demo
+
+test: $(READY)
+	$(BIN)/python -m pytest -n auto --ignore=tests/reference --ignore=tests/manual tests
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# BAYESCV_REFERENCE names the folder that holds the reference data.
+reference: $(READY)
+	$(BIN)/python -m pytest tests/reference
+
+bench: $(READY)
+	$(BIN)/python -m bench $(BENCH)
+
+notebooks: $(READY)
+	$(BIN)/python -m pytest tests/manual/test_notebooks.py
+
+docs: $(READY)
+	$(BIN)/mkdocs build --strict
+	$(BIN)/python -m pytest tests/manual/test_docs.py
+
+# Pins new dependencies and keeps the other pins. Delete constraints.txt first to upgrade them all.
+constraints: | $(BIN)/python $(GET_UV)
+	"$(UV)" pip compile --quiet --all-extras --no-header --no-annotate pyproject.toml -o constraints.txt
+
+$(READY): pyproject.toml constraints.txt $(wildcard models/stackloss/*.*) | $(BIN)/python $(GET_UV)
+	"$(UV)" pip install --quiet --python $(BIN)/python --compile-bytecode --reinstall-package bayescv \
+		--constraints constraints.txt --all-extras --requirements pyproject.toml --editable .
+	touch $@
+
+# uv takes a Python 3.12 from PATH or from pyenv, and otherwise downloads one.
+$(BIN)/python: | $(GET_UV)
+	PATH="$$PATH:$$(pyenv prefix 3.12 2>/dev/null)/bin" "$(UV)" venv --quiet --seed --python 3.12 .venv
+	@echo "Installing into .venv. The first time takes a few minutes."
+
+# Any Python 3 can install uv. Leaving the clone stops pyenv from insisting on .python-version.
+.tools/bin/uv:
+	cd / && python3 -m venv "$(CURDIR)/.tools"
+	.tools/bin/python -m pip install --quiet uv
