@@ -1,0 +1,46 @@
+"""Decisions from stored scores: losses, uncertainty, Bayes factors, weights and the verdict."""
+
+from bayescv.comparison.alignment import check_comparable, check_same_folds
+from bayescv.comparison.catalogue import LossLike, as_loss
+from bayescv.comparison.checks import complexity, coverage, influential, pit
+from bayescv.comparison.custom import CustomLoss
+from bayescv.comparison.estimates import ExpectedLoss, MeanLoss, expected_loss, training_loss
+from bayescv.comparison.factors import BayesFactor, bayes_factor, bayes_factors
+from bayescv.comparison.losses import CostMatrix, Interval, Loss, Quantile
+from bayescv.comparison.predictions import predictions
+from bayescv.comparison.ranking import Ranking
+from bayescv.comparison.uncertainty import standard_error
+from bayescv.comparison.verdict import Verdict, judge, unit_noun
+from bayescv.comparison.weights import StackedScore, mixing_weights, stacked_score
+
+__all__ = [
+    "BayesFactor",
+    "CostMatrix",
+    "CustomLoss",
+    "ExpectedLoss",
+    "Interval",
+    "Loss",
+    "LossLike",
+    "MeanLoss",
+    "Quantile",
+    "Ranking",
+    "StackedScore",
+    "Verdict",
+    "as_loss",
+    "bayes_factor",
+    "bayes_factors",
+    "check_comparable",
+    "check_same_folds",
+    "complexity",
+    "coverage",
+    "expected_loss",
+    "influential",
+    "judge",
+    "mixing_weights",
+    "pit",
+    "predictions",
+    "stacked_score",
+    "standard_error",
+    "training_loss",
+    "unit_noun",
+]

@@ -1,0 +1,69 @@
+"""One Bayesian bootstrap (Rubin, 1981) that all models share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayescv.comparison.uncertainty import clusters
+from bayescv.records import Plan
+
+_SEED = 0
+_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    """Draws of every model's mean loss.
+
+    Attributes
+    ----------
+    plain : ndarray, shape (draws, models)
+        Means under Dirichlet weights. A model with an infinite loss is infinite in every draw.
+    widened : ndarray, shape (draws, models)
+        The same, stretched to have the variance and tails of Student's t. With few blocks the
+        plain draws are too narrow. NaN where there is only one block.
+    """
+
+    plain: np.ndarray
+    widened: np.ndarray
+
+
+def blocks(plan: Plan, totals: np.ndarray) -> np.ndarray:
+    """Return the block of each unit. A block is resampled as one.
+
+    Forecasts go in runs that are long beside their overlap. Other clusters are numbered by their
+    scores, so that reordering the units or the models changes no draw.
+    """
+    cluster = clusters(plan)
+    n = int(cluster.max()) + 1
+    if plan.predicts == "future":
+        length = max(round(n ** (1 / 3)), 1 + 4 * plan.overlap)
+        return cluster * min(max(n // length, 2), n) // n
+    # Single precision, so that rounding noise does not decide between units that are tied.
+    sums = _add_up(cluster, np.where(np.isfinite(totals), totals, 0))
+    columns = np.lexsort(np.array([(sums**2).sum(axis=0), sums.sum(axis=0)], dtype=np.float32))
+    keys = [np.bincount(cluster), *sums.T.astype(np.float32)[columns]]
+    return np.lexsort(keys).argsort()[cluster]
+
+
+def bootstrap(plan: Plan, totals: np.ndarray, counts: np.ndarray) -> Bootstrap:
+    """Reweight ``totals``, of shape (units, models), where unit k holds ``counts[k]`` values."""
+    finite = np.isfinite(totals).all(axis=0)
+    sums = _add_up(blocks(plan, totals), np.column_stack([totals[:, finite], counts]))
+    sums = sums[sums[:, -1] > 0]
+    n = len(sums)
+    n_draws = int(np.clip(100_000_000 // n, 1000, 4000))
+    rng = np.random.default_rng(_SEED)
+    weighted = np.zeros((n_draws, sums.shape[1]))
+    for part in np.array_split(sums, -(-n * n_draws // _CELLS)):
+        weighted += rng.standard_exponential((n_draws, len(part))) @ part
+    plain, widened = np.full((2, n_draws, len(finite)), np.inf)
+    plain[:, finite] = weighted[:, :-1] / weighted[:, -1:]
+    centre = sums[:, :-1].sum(axis=0) / sums[:, -1].sum()
+    stretch = np.sqrt((n + 1) / rng.chisquare(n - 1, (n_draws, 1))) if n > 1 else np.nan
+    widened[:, finite] = centre + stretch * (plain[:, finite] - centre)
+    return Bootstrap(plain, widened)
+
+
+def _add_up(groups: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.bincount(groups, column) for column in matrix.T])

@@ -1,0 +1,77 @@
+"""The rules that decide whether a lead can be believed.
+
+References
+----------
+Sivula, Magnusson, Matamoros and Vehtari, arXiv:2008.10296, on when the standard error of a
+difference misleads; McLatchie and Vehtari, arXiv:2309.03742, on the best of many candidates.
+"""
+
+from enum import Enum, auto
+
+import numpy as np
+from scipy.special import stdtrit
+
+from bayescv.comparison.losses import Log
+from bayescv.comparison.ranking import Lead, Ranking
+from bayescv.comparison.uncertainty import clusters, independent_units
+
+SMALL_NATS = 4.0
+# For normal errors, 4 nats is 5 to 6 standard deviations of one squared or absolute loss.
+SMALL_DEVIATIONS = 5.0
+FEWEST_UNITS = 10
+MANY_UNITS = 100
+MANY_CANDIDATES = 5
+
+
+class Doubt(Enum):
+    """A reason not to believe a lead."""
+
+    SMALL = auto()
+    NOISE = auto()
+    FEW = auto()
+    ONE_UNIT = auto()
+    MONTE_CARLO = auto()
+    LUCK = auto()
+
+
+def doubts(ranking: Ranking, rival: str) -> list[Doubt]:
+    """List what stands between the best model and a clear win over one rival."""
+    lead = ranking.lead(ranking.best, rival)
+    if lead.total == np.inf:
+        return []
+    n_units, n_models = independent_units(ranking.plan), len(ranking.names)
+    usual = stdtrit(lead.df, 0.975)
+    bar = usual if n_units >= MANY_UNITS else stdtrit(lead.df, 0.995)
+    small = lead.total <= _negligible(ranking, rival)
+    noisy = lead.total <= usual * lead.se
+    luck = stdtrit(lead.df, 1 - 0.5 / n_models) * lead.se
+    found = {
+        Doubt.SMALL: small,
+        Doubt.NOISE: noisy,
+        Doubt.FEW: n_units < FEWEST_UNITS or (not noisy and lead.total <= bar * lead.se),
+        Doubt.ONE_UNIT: not small and largest_share(ranking, lead)[1] > 0.5,
+        Doubt.MONTE_CARLO: lead.total < 2 * lead.mcse
+        or bar * lead.se < lead.total <= bar * np.hypot(lead.se, lead.mcse),
+        Doubt.LUCK: n_models >= MANY_CANDIDATES and lead.total <= luck,
+    }
+    return [doubt for doubt, holds in found.items() if holds]
+
+
+def largest_share(ranking: Ranking, lead: Lead) -> tuple[np.ndarray, float]:
+    """Return the units of the cluster that adds most to a lead, and its share of that lead."""
+    cluster = clusters(ranking.plan)
+    parts = np.bincount(cluster, lead.by_unit)
+    # One observation appears in every window that overlaps it.
+    width = min(ranking.plan.overlap + 1, len(parts))
+    runs = np.convolve(parts, np.ones(width), "valid")
+    start = runs.argmax()
+    return np.flatnonzero((start <= cluster) & (cluster < start + width)), runs[start] / lead.total
+
+
+def _negligible(ranking: Ranking, rival: str) -> float:
+    """Return the total lead below which two models predict too alike for its error to hold."""
+    if isinstance(ranking.loss, Log):
+        return SMALL_NATS
+    pair, counts = ranking.totals[:, [0, ranking.position(rival)]], ranking.counts
+    residuals = pair - np.outer(counts, pair.sum(axis=0) / counts.sum())
+    return SMALL_DEVIATIONS * float(np.sqrt((residuals**2).sum(axis=0).mean() / counts.sum()))

@@ -1,0 +1,127 @@
+"""One model's mean loss, held out and on its training data."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayescv.comparison.catalogue import LossLike, as_loss
+from bayescv.comparison.evaluation import choose, entry_losses, means, score
+from bayescv.comparison.losses import Log, Loss, Squared
+from bayescv.comparison.uncertainty import spread
+from bayescv.errors import BayesCVError
+from bayescv.records import Record
+
+
+class MeanLoss(float):
+    """A mean loss. It is a float, so it can be compared, formatted and plotted as it is.
+
+    Attributes
+    ----------
+    loss : Loss
+    """
+
+    loss: Loss
+    _pointwise: pd.Series
+
+    @classmethod
+    def _of(cls, value: float, **attributes: Any) -> Self:
+        estimate = cls(value)
+        vars(estimate).update(attributes)
+        return estimate
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"Cannot set {name!r}: results are immutable.")
+
+    @property
+    def value(self) -> float:
+        """The mean loss of an observation or, for the log loss, of a unit."""
+        return float(self)
+
+    @property
+    def rmse(self) -> float | None:
+        """The root of a squared loss; None for any other."""
+        return float(np.sqrt(self.value)) if isinstance(self.loss, Squared) else None
+
+    @property
+    def pointwise(self) -> pd.Series:
+        """The mean loss in each held-out unit, or in each training row."""
+        return self._pointwise.copy()
+
+    def _errors(self) -> str:
+        return " on the training data"
+
+    def __repr__(self) -> str:
+        root = "" if self.rmse is None else f"; RMSE {self.rmse:.4g}"
+        return f"{self.loss.title} {self.value:.4g}{self._errors()}{root}"
+
+
+class ExpectedLoss(MeanLoss):
+    """A mean held-out loss, with its errors.
+
+    Attributes
+    ----------
+    se : float
+        The standard error, from having only this much data.
+    mcse : float
+        The Monte Carlo error, from having only this many draws.
+    """
+
+    se: float
+    mcse: float
+    _by_fold: pd.Series
+    _by_lead: pd.Series | None
+
+    @property
+    def by_fold(self) -> pd.Series:
+        """The mean loss in each fold."""
+        return self._by_fold.copy()
+
+    @property
+    def by_lead(self) -> pd.Series | None:
+        """The mean loss at each forecast lead. A window's joint log score has none."""
+        return None if self._by_lead is None else self._by_lead.copy()
+
+    def _errors(self) -> str:
+        return f" (se {self.se:.2g}, mcse {self.mcse:.2g})"
+
+
+def expected_loss(
+    record: Record, loss: LossLike = "log", *, response: str | None = None
+) -> ExpectedLoss:
+    """Return a record's mean held-out loss."""
+    loss = as_loss(loss, response)
+    scores = score(record, loss)
+    n, present = scores.counts.sum(), scores.counts > 0
+    pointwise = scores.totals[present] / scores.counts[present]
+    return ExpectedLoss._of(
+        scores.totals.sum() / n,
+        loss=loss,
+        se=float(spread(record.plan, scores.totals, scores.counts).se / n),
+        mcse=float(scores.mcse / n),
+        _pointwise=pd.Series(pointwise, record.plan.labels[present], name="loss"),
+        _by_fold=scores.by_fold,
+        _by_lead=scores.by_lead,
+    )
+
+
+def training_loss(
+    record: Record, loss: LossLike = "log", *, response: str | None = None
+) -> MeanLoss:
+    """Return the mean loss of a record's full fit on the rows that it saw.
+
+    The log loss is that of a row times the mean size of a unit, to match the held-out one.
+    """
+    loss = as_loss(loss, response)
+    loss.check([predictive.response for predictive in record.held_out])
+    rows = np.flatnonzero(~np.isnan(record.fitted_lpd))
+    if not rows.size or not (isinstance(loss, Log) or record.fitted):
+        raise BayesCVError("This result holds no predictions of its training data.")
+    losses, scale = -record.fitted_lpd[rows], record.plan.scored.sizes.mean()
+    if not isinstance(loss, Log):
+        predictive = choose(record.fitted, loss.response, f"The {loss.title}")
+        losses, _ = entry_losses(record, predictive, loss, replicate=False)
+        rows, scale = predictive.row, 1
+    by_row = means(losses, rows, "row")
+    pointwise = by_row.set_axis(record.observed.labels[by_row.index])
+    return MeanLoss._of(losses.mean() * scale, loss=loss, _pointwise=pointwise)

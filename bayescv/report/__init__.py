@@ -1,0 +1,1 @@
+"""Displays of results: text, HTML and plots."""

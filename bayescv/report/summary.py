@@ -1,0 +1,164 @@
+"""What a display says, apart from how text or HTML lays it out."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bayescv.comparison import Loss, Ranking, expected_loss, judge, standard_error, unit_noun
+from bayescv.errors import listing
+from bayescv.records import Plan, Record
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """The content of one display. Every string is plain text, not yet escaped.
+
+    Attributes
+    ----------
+    title : str
+    context : tuple of str
+        What is predicted, given what, and from how much data.
+    table : pandas.DataFrame
+    conclusion : str
+    problems, notes : tuple of str
+    """
+
+    title: str
+    context: tuple[str, ...]
+    table: pd.DataFrame
+    conclusion: str
+    problems: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def of_result(record: Record) -> Summary:
+    """Summarise one model's cross-validation."""
+    plan, scores = record.plan, record.pointwise["elpd"]
+    row = {
+        "elpd": record.elpd,
+        "se": standard_error(plan, scores.to_numpy()),
+        "mcse": record.mcse,
+        "p_eff": record.p_eff,
+        "refitted": record.n_refitted,
+        "reliable": record.reliable,
+    }
+    impossible = plan.labels[np.isneginf(scores)]
+    return Summary(
+        title=f"Cross-validation ({plan.design})",
+        context=_context(plan, {"": record}),
+        table=_shown(pd.DataFrame(row, [""]), plan),
+        conclusion=f"The model gives zero density to {listing(impossible)}."
+        * bool(len(impossible)),
+        problems=problems(record),
+        notes=record.run.notes,
+    )
+
+
+def of_comparison(ranking: Ranking) -> Summary:
+    """Summarise a comparison under its own loss."""
+    plan, records, table = ranking.plan, ranking.records, ranking.overview
+    title = f"Comparison of {_count(len(records), 'model')} ({plan.design})"
+    if ranking.log is not ranking:
+        title += f" by {ranking.loss.title}"
+        title += f" for {ranking.loss.response}" if ranking.loss.response else ""
+        own = ranking.table.drop(columns="p_best")
+        table = own.join(table[["p_best", "elpd", "refitted", "reliable"]])
+    return Summary(
+        title=title,
+        context=_context(plan, records),
+        table=_shown(table.drop(columns="p_eff", errors="ignore"), plan),
+        conclusion=judge(ranking).text,
+        problems=_attributed(records, problems),
+        notes=_attributed(records, lambda record: record.run.notes),
+    )
+
+
+def of_test(best: str, test: Record, loss: Loss) -> Summary:
+    """Summarise the one score of a selected model on its test rows."""
+    summary = of_result(test)
+    conclusion = (
+        f"{best!r} was refitted on every row outside the test set, then scored on it once. Quote "
+        "this score: the winner's own cross-validation flatters it."
+    )
+    if loss.name != "log":
+        conclusion += f" Test {expected_loss(test, loss)!r}."
+    return replace(
+        summary,
+        title=f"Test of {best!r}",
+        conclusion=f"{conclusion} {summary.conclusion}".strip(),
+    )
+
+
+def _shown(table: pd.DataFrame, plan: Plan) -> pd.DataFrame:
+    shown = table.assign(refitted=[f"{n:,}/{plan.n_units:,}" for n in table["refitted"]])
+    return shown.drop(columns="reliable") if table["reliable"].all() else shown
+
+
+def _context(plan: Plan, records: Mapping[str, Record]) -> tuple[str, ...]:
+    target = {"row": "in a new row", "group": "in a new group", "future": "in the future"}
+    source = {"row": "training rows", "group": "training groups", "future": "past"}
+    names = dict.fromkeys(name for record in records.values() for name in record.observed.names)
+    question = (
+        f"Predicts {listing(names)} {target[plan.predicts]}, given the {source[plan.predicts]} "
+        "and any predictors."
+    )
+    known = _attributed(records, _given)
+    return (question, *known, _sizes(plan), _effort(records))
+
+
+def _given(record: Record) -> tuple[str, ...]:
+    return (f"Also given: the observed {listing(record.run.given)}.",) if record.run.given else ()
+
+
+def _sizes(plan: Plan) -> str:
+    held = np.bincount(plan.fold, plan.scored.sizes).astype(int)
+    folds = "1 fold trains" if plan.n_folds == 1 else f"{plan.n_folds:,} folds each train"
+    units = _count(plan.n_units, unit_noun(plan))
+    if plan.cluster is not None:
+        units += f" in {_count(len(np.unique(plan.cluster)), 'group')}"
+    return (
+        f"{folds} on {_span(plan.train_sizes)} of {_count(int(plan.usable.sum()), 'row')} and "
+        f"{'scores' if plan.n_folds == 1 else 'score'} {_span(held)}: {units} in all."
+    )
+
+
+def _effort(records: Mapping[str, Record]) -> str:
+    runs = [record.run for record in records.values()]
+    methods = listing(dict.fromkeys(run.method for run in runs))
+    seeds = dict.fromkeys(run.seed for run in runs if run.method != "closed form")
+    seeded = f"; seed{'s' * (len(seeds) > 1)} {listing(seeds, 3)}" if seeds else ""
+    return f"Method: {methods}{seeded}."
+
+
+def problems(record: Record) -> tuple[str, ...]:
+    """Give at least one reason for every result that is unreliable."""
+    if record.reliable or record.run.problems:
+        return record.run.problems
+    doubtful = record.plan.labels[~record.pointwise["reliable"].to_numpy()]
+    return (f"The scores of {listing(doubtful)} cannot be trusted.",)
+
+
+def _attributed(
+    records: Mapping[str, Record], sentences: Callable[[Record], tuple[str, ...]]
+) -> tuple[str, ...]:
+    """Say each sentence once, naming its models unless it holds for all."""
+    owners = defaultdict(list)
+    for name, record in records.items():
+        for sentence in dict.fromkeys(sentences(record)):
+            owners[sentence].append(repr(name))
+    return tuple(
+        sentence if len(names) == len(records) else f"{listing(names)}: {sentence}"
+        for sentence, names in owners.items()
+    )
+
+
+def _count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def _span(sizes: np.ndarray) -> str:
+    low, high = sizes.min(), sizes.max()
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"

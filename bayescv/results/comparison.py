@@ -1,0 +1,187 @@
+"""Several models, cross-validated on the same folds."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from os import PathLike
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bayescv import comparison, storage
+from bayescv.comparison import BayesFactor, Loss, LossLike, Ranking, StackedScore, Verdict
+from bayescv.errors import BayesCVError
+from bayescv.report import summary
+from bayescv.results.display import Displayed
+from bayescv.results.result import CVResult
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
+    from matplotlib.figure import Figure
+
+
+class Comparison(Displayed):
+    """Which of several models predicts best, by how much, and how surely.
+
+    It is immutable: every table that it returns is a copy. Nothing here fits a model.
+
+    Parameters
+    ----------
+    results : mapping of str to CVResult
+        Results for the same observations and folds.
+    loss : str, Loss, callable or table
+        The loss that orders `table` and decides `best` and `verdict`.
+    """
+
+    _ranking: Ranking
+    _results: dict[str, CVResult]
+
+    def __init__(self, results: Mapping[str, CVResult], loss: LossLike = "log") -> None:
+        _check_results(results)
+        records = {name: result.record for name, result in results.items()}
+        comparison.check_comparable({name: record.observed for name, record in records.items()})
+        comparison.check_same_folds({name: record.plan for name, record in records.items()})
+        vars(self).update(_ranking=Ranking(records, loss), _results=dict(results))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"Cannot set {name!r}: results are immutable.")
+
+    @property
+    def results(self) -> Mapping[str, CVResult]:
+        """Each model's own result, best first."""
+        return MappingProxyType({name: self._results[name] for name in self._ranking.names})
+
+    @property
+    def loss(self) -> Loss:
+        """The loss under which the models are ranked."""
+        return self._ranking.loss
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row a model, best first: its elpd, errors, and difference from the best."""
+        return self._ranking.overview.copy()
+
+    @property
+    def best(self) -> str:
+        """The name of the model with the lowest loss. See `decisive` before relying on it."""
+        return self._ranking.best
+
+    @property
+    def decisive(self) -> bool:
+        """Whether the best model clearly beats every other, and every result is reliable."""
+        return self._verdict.decisive
+
+    @property
+    def verdict(self) -> str:
+        """Who wins, by how much and how surely, in plain sentences."""
+        return self._verdict.text
+
+    @property
+    def simplest(self) -> str:
+        """The name of the least complex model that is not clearly worse than the best."""
+        return self._verdict.simplest
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every model's result passed its checks."""
+        return all(record.reliable for record in self._ranking.records.values())
+
+    @property
+    def pointwise(self) -> pd.DataFrame:
+        """The held-out log density of each unit (rows) under each model (columns)."""
+        log = self._ranking.log
+        return pd.DataFrame(-log.totals, log.plan.labels, log.names)[self._ranking.names]
+
+    @property
+    def bayes_factors(self) -> pd.DataFrame:
+        """Geometric-mean Bayes factors for a unit: ``.loc[j, l]`` above 1 favours ``j``."""
+        return comparison.bayes_factors(self._ranking.records)
+
+    def bayes_factor(self, j: str, l: str, *, level: float = 0.95) -> BayesFactor:
+        """Return the Bayes factor of model ``j`` over model ``l``.
+
+        Returns
+        -------
+        BayesFactor
+            With the geometric mean ``value``, its ``interval`` at ``level``, and ``pointwise``.
+        """
+        return comparison.bayes_factor(self._ranking, j, l, level)
+
+    def rank(self, loss: LossLike | None = None, *, response: str | None = None) -> pd.DataFrame:
+        """Rank the models under any loss, on the same folds and with no new fit.
+
+        Parameters
+        ----------
+        loss : str, Loss, callable or table, optional
+            As in `CVResult.expected_loss`. Default: the comparison's own.
+        response : str, optional
+            The response to judge, when several are scored.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Best first: the mean ``loss``, its ``se`` and ``mcse``, the paired ``diff`` from the
+            best with ``diff_se``, and ``p_best``. Squared loss adds ``rmse``.
+        """
+        chosen = comparison.as_loss(self.loss if loss is None else loss, response)
+        ranking = self._ranking if chosen == self.loss else Ranking(self._ranking.records, chosen)
+        return ranking.table.copy()
+
+    def under(self, loss: LossLike, *, response: str | None = None) -> "Comparison":
+        """Return the same results compared under another loss, with a verdict of its own."""
+        return Comparison(self.results, comparison.as_loss(loss, response))
+
+    @property
+    def weights(self) -> pd.DataFrame:
+        """Stacking and pseudo-BMA+ weights for mixing predictions. Not model probabilities."""
+        return self._weights.copy()
+
+    @cached_property
+    def stacked(self) -> StackedScore:
+        """The held-out score of the stacked mixture, with weights fitted on other units."""
+        return comparison.stacked_score(self._ranking)
+
+    def to_arviz(self) -> dict[str, "ELPDData"]:
+        """Return every result in the form that ``az.compare`` takes."""
+        return {name: result.to_arviz() for name, result in self.results.items()}
+
+    def plot(self, kind: str | None = None, **options: Any) -> "Figure":
+        """Draw one picture of the comparison. An unknown ``kind`` lists the known ones."""
+        from bayescv.report.plots import plot_comparison
+
+        return plot_comparison(self._ranking.records, kind, **{"loss": self.loss, **options})
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the comparison to a NetCDF file, which `bayescv.load` reads.
+
+        The file holds no code, so a loss that is a function must be given to `load` again.
+        """
+        storage.save(path, self._ranking.records, kind="comparison", loss=str(self.loss))
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write one self-contained HTML page with the verdict, tables, plots and diagnostics."""
+        from bayescv.report.page import write_page
+
+        write_page(path, self._ranking.records, self.loss)
+
+    @cached_property
+    def _verdict(self) -> Verdict:
+        return comparison.judge(self._ranking)
+
+    @cached_property
+    def _weights(self) -> pd.DataFrame:
+        return comparison.mixing_weights(self._ranking)
+
+    def _summaries(self) -> list[summary.Summary]:
+        return [summary.of_comparison(self._ranking)]
+
+
+def _check_results(results: object) -> None:
+    if not isinstance(results, Mapping):
+        raise BayesCVError(f"Give a dict of name to CVResult, not a {type(results).__name__}.")
+    for name, result in results.items():
+        if not isinstance(result, CVResult):
+            raise BayesCVError(
+                f"{name!r} is a {type(result).__name__}, not a CVResult. Use bayescv.compare for "
+                "models that have not been cross-validated yet."
+            )

@@ -1,0 +1,47 @@
+"""Hand a result to ArviZ."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_stats.utils import ELPDData, ELPDDataLFO, ELPDDataLOO, ELPDDataLOOKFold
+
+from bayescv.comparison import standard_error
+from bayescv.records import Record
+
+
+def to_elpd_data(record: Record) -> ELPDData:
+    """Build ArviZ's result for the nearest design that it knows."""
+    plan, pointwise = record.plan, record.pointwise
+    dim = plan.labels.name if isinstance(plan.labels.name, str) else "unit"
+    labels = plan.labels.to_flat_index()
+    coords = {dim: labels.map(str) if plan.labels.nlevels > 1 else labels.to_numpy()}
+    columns = {
+        name: xr.DataArray(pointwise[name].to_numpy(copy=True), coords, dim, name=name)
+        for name in ("elpd", "pareto_k")
+        if name in pointwise
+    }
+    shared: dict[str, Any] = {
+        "elpd": record.elpd,
+        "se": standard_error(plan, pointwise["elpd"].to_numpy()),
+        "p": record.p_eff,
+        "n_samples": int(record.folds["draws"].to_numpy().max(initial=0)),
+        "n_data_points": plan.n_units,
+        "scale": "log",
+        "warning": not record.reliable,
+        "good_k": 0.7,
+        "elpd_i": columns["elpd"],
+        "pareto_k": columns.get("pareto_k"),
+    }
+    if plan.predicts == "future":
+        refits = np.flatnonzero(pointwise["method"] != "psis")
+        return ELPDDataLFO(
+            **shared,
+            forecast_horizon=1 if plan.lead is None else int(plan.lead.max()),
+            min_observations=int(plan.train_sizes[0]),
+            refits=refits,
+            n_refits=len(refits),
+        )
+    if plan.leaves_one_out:
+        return ELPDDataLOO(**shared)
+    return ELPDDataLOOKFold(**shared, n_folds=plan.n_folds)

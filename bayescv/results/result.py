@@ -1,0 +1,160 @@
+"""The cross-validation of one model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from bayescv import comparison, storage
+from bayescv.comparison import ExpectedLoss, LossLike, MeanLoss
+from bayescv.comparison.checks import COVERAGE_LEVELS
+from bayescv.records import Record
+from bayescv.report import summary
+from bayescv.results.display import Displayed
+
+if TYPE_CHECKING:
+    from arviz_stats.utils import ELPDData
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CVResult(Displayed):
+    """How well one model predicts data that it was not fitted to.
+
+    It is immutable: every table that it returns is a copy.
+
+    Attributes
+    ----------
+    record : Record
+        The stored scores and predictions from which all else is derived.
+    """
+
+    record: Record
+
+    @property
+    def elpd(self) -> float:
+        """The sum of the held-out log densities of all units. Higher is better."""
+        return self.record.elpd
+
+    @property
+    def se(self) -> float:
+        """The standard error of `elpd`, from having only this much data."""
+        return comparison.standard_error(self.record.plan, self.record.pointwise["elpd"].to_numpy())
+
+    @property
+    def mcse(self) -> float:
+        """The Monte Carlo error of `elpd`, from having only this many draws."""
+        return self.record.mcse
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every check passed. If not, `problems` says why."""
+        return self.record.reliable
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        """One sentence for each reason that the result cannot be trusted."""
+        return summary.problems(self.record)
+
+    @property
+    def seed(self) -> int:
+        """The seed that reproduces this result."""
+        return self.record.run.seed
+
+    @property
+    def p_eff(self) -> float:
+        """The effective number of parameters."""
+        return self.record.p_eff
+
+    @property
+    def complexity(self) -> float:
+        """The candidate's own measure of complexity, else `p_eff`."""
+        return comparison.complexity(self.record)
+
+    @property
+    def n_refitted(self) -> int:
+        """The number of units whose score rests on a fit that did not see them."""
+        return self.record.n_refitted
+
+    @property
+    def pointwise(self) -> pd.DataFrame:
+        """A row a unit: its ``elpd`` and ``mcse``, and how they were found."""
+        return self.record.pointwise.copy()
+
+    @property
+    def folds(self) -> pd.DataFrame:
+        """A row a fit: its size, draws, diagnostics and seconds."""
+        return self.record.folds.copy()
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """A row a held-out observation: ``y``, and the predictive mean and quantiles or classes."""
+        return comparison.predictions(self.record)
+
+    def quantiles(self, levels: Sequence[float]) -> pd.DataFrame:
+        """Return `predictions` with quantiles of your choice, such as ``[0.025, 0.975]``."""
+        return comparison.predictions(self.record, levels)
+
+    def expected_loss(self, loss: LossLike = "log", *, response: str | None = None) -> ExpectedLoss:
+        """Return the mean held-out loss, each prediction being the Bayes action for that loss.
+
+        Parameters
+        ----------
+        loss : str, Loss, callable or table
+            ``"log"``, ``"squared"``, ``"absolute"``, ``"crps"``, ``"zero_one"``, ``"brier"``,
+            ``"quantile:0.9"``, ``"interval:0.9"``, a cost matrix or a function ``loss(y, action)``.
+        response : str, optional
+            The response to judge, when several are scored.
+
+        Returns
+        -------
+        ExpectedLoss
+            A float with ``value``, ``se``, ``mcse``, ``rmse``, ``by_fold``, ``by_lead`` and
+            ``pointwise``. It is for one observation, except the log loss, which is for one unit.
+        """
+        return comparison.expected_loss(self.record, loss, response=response)
+
+    def training_loss(self, loss: LossLike = "log", *, response: str | None = None) -> MeanLoss:
+        """Return the mean loss of the full fit on the rows that it saw, which is optimistic.
+
+        The arguments are those of `expected_loss`.
+        """
+        return comparison.training_loss(self.record, loss, response=response)
+
+    def pit(self, *, response: str | None = None, seed: int = 0) -> pd.Series:
+        """Return P(Y <= y) for each held-out observation, randomised by ``seed`` if discrete.
+
+        The values are uniform when the model is calibrated.
+        """
+        return comparison.pit(self.record, response=response, seed=seed)
+
+    def coverage(
+        self, levels: Sequence[float] = COVERAGE_LEVELS, *, response: str | None = None
+    ) -> pd.DataFrame:
+        """Return the share of held-out observations inside each central predictive interval."""
+        return comparison.coverage(self.record, levels, response=response)
+
+    def influential(self, n: int = 5) -> pd.DataFrame:
+        """Return the ``n`` units whose log score falls most when they are held out."""
+        return comparison.influential(self.record, n)
+
+    def to_arviz(self) -> "ELPDData":
+        """Return the scores as ``az.compare`` and ``az.plot_khat`` take them."""
+        from bayescv.results.elpd_data import to_elpd_data
+
+        return to_elpd_data(self.record)
+
+    def plot(self, kind: str | None = None, **options: Any) -> "Figure":
+        """Draw one picture of the result. An unknown ``kind`` lists the known ones."""
+        from bayescv.report.plots import plot_result
+
+        return plot_result(self.record, kind, **options)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the result to a NetCDF file, which `bayescv.load` reads."""
+        storage.save(path, {"model": self.record}, kind="result")
+
+    def _summaries(self) -> list[summary.Summary]:
+        return [summary.of_result(self.record)]
