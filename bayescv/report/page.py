@@ -1,0 +1,169 @@
+"""The report: one HTML page that needs no other file, no network and no script."""
+
+import warnings
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from html import escape
+from io import BytesIO
+from os import PathLike
+
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bayescv import comparison
+from bayescv.comparison import LossLike, Ranking, unit_noun
+from bayescv.errors import BayesCVError
+from bayescv.records import Record
+from bayescv.report import html, summary
+from bayescv.report.plots import plot_comparison, plot_result
+from bayescv.report.plots.scores import refitted_with_psis
+from bayescv.storage import replacing
+
+_MOST_DETAILED = 8
+
+_HEAD = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+body {font: 15px/1.45 system-ui, sans-serif; color: #1d2329; background: white;
+  max-width: 64em; margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere}
+h2 {margin-top: 1.8em; border-bottom: 1px solid #8884}
+h3 {font-size: 1em; margin-bottom: 0}
+summary {cursor: pointer; font-weight: 600; padding: .4em 0}
+details {border-bottom: 1px solid #8884}
+figure {margin: 1em 0; break-inside: avoid}
+figcaption, .aside {color: #59636e; font-size: .93em}
+img {max-width: 100%}
+.pair {display: grid; gap: 0 2em;
+  grid-template-columns: repeat(auto-fill, minmax(min(26em, 100%), 1fr))}
+</style>"""
+
+_CAPTIONS = {
+    "ranking": "A model whose thin bar reaches the dashed line is hard to tell from the best.",
+    "bayes_factors": "How many times more probable a held-out unit is under the row's model than "
+    "under the column's, as a geometric mean.",
+    "pointwise": "The two leading models. A lead that rests on a few units is fragile.",
+    "running": "The two leading models. A band that covers 1 at the right leaves the order open.",
+    "complexity": "Training loss flatters a model. The gap to the held-out loss is its optimism.",
+    "folds": "Every model was scored on these same folds.",
+    "predictions": "Each prediction comes from a fit that did not see the observation.",
+    "pit": "A line that leaves the band shows predictions that are biased, too narrow or too wide.",
+    "psis": "Points far from zero are those for which the refit mattered.",
+}
+_SINGLE_CAPTION = "The lowest scores mark the data that this model finds most surprising."
+
+
+def write_page(
+    path: str | PathLike[str], records: Mapping[str, Record], loss: LossLike = "log"
+) -> None:
+    """Write the report of a comparison. An existing file is replaced only by a complete page."""
+    with replacing(path) as temporary:
+        page = "\n".join(_page(Ranking(records, loss)))
+        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _page(ranking: Ranking) -> Iterator[str]:
+    overview = summary.of_comparison(ranking)
+    yield f"{_HEAD}{html.STYLE}<title>{escape(overview.title)}</title></head><body>"
+    yield f"<h1>Model comparison</h1>{html.render(overview)}"
+    if len(ranking.names) > 1:
+        yield from _contest(ranking)
+    yield "<h2>Design</h2>"
+    yield _figure(plot_result(ranking.records[ranking.best], "folds"), _CAPTIONS["folds"])
+    yield from _diagnostics(ranking.records)
+    yield from _provenance(ranking.records)
+    yield "</body></html>\n"
+
+
+def _contest(ranking: Ranking) -> Iterator[str]:
+    def figure(kind: str) -> str:
+        return _figure(plot_comparison(ranking.records, kind, loss=ranking.loss), _CAPTIONS[kind])
+
+    yield f"<h2>Ranking</h2>{figure('ranking')}"
+    try:
+        yield figure("complexity")
+    except BayesCVError as error:
+        yield _aside(f"Loss against complexity is not shown. {error}")
+    yield f"<h2>Bayes factors</h2>{figure('bayes_factors')}"
+    yield f'<div class="pair">{figure("pointwise")}{figure("running")}</div>'
+    yield "<h2>Mixing weights</h2>"
+    yield _aside("Weights for mixing predictions. They are not probabilities that a model is true.")
+    yield html.table(comparison.mixing_weights(ranking))
+
+
+def _diagnostics(records: Mapping[str, Record]) -> Iterator[str]:
+    yield "<h2>Diagnostics</h2>"
+    fits = pd.DataFrame([_fit_checks(record) for record in records.values()], list(records))
+    yield html.table(fits.dropna(axis="columns", how="all"))
+    if len(records) > _MOST_DETAILED:
+        yield _aside(f"Plots are shown for the best {_MOST_DETAILED} models.")
+    for rank, (name, record) in enumerate(records.items()):
+        state = " open" if rank == 0 or not record.reliable else ""
+        flag = "" if record.reliable else " (unreliable)"
+        yield f"<details{state}><summary>{escape(str(name))}{flag}</summary>"
+        if rank < _MOST_DETAILED:
+            yield f'<div class="pair">{"".join(_model_figures(record))}</div>'
+        yield f"<h3>Most influential {unit_noun(record.plan)}s</h3>"
+        yield f"{html.table(comparison.influential(record))}</details>"
+
+
+def _fit_checks(record: Record) -> dict[str, object]:
+    sampled = record.folds[record.folds["draws"] > 0]
+    k = record.pointwise.get("pareto_k")
+    return {
+        "reliable": record.reliable,
+        "p_eff": f"{record.p_eff:,.1f}",
+        "fits sampled": f"{len(sampled):,}",
+        "not converged": f"{(~sampled['converged']).sum():,}",
+        "divergences": f"{sampled['divergences'].sum():,}",
+        "highest R-hat": round(sampled["rhat"].max(), 3),
+        "highest Pareto k": None if k is None else round(k.max(), 2),
+    }
+
+
+def _model_figures(record: Record) -> Iterator[str]:
+    for predictive in record.held_out:
+        if predictive.response.refusal:
+            continue
+        for kind in ("predictions", "pit"):
+            figure = plot_result(record, kind, response=predictive.response.name)
+            of = f"{predictive.response.name}: " if len(record.held_out) > 1 else ""
+            yield _figure(figure, of + _CAPTIONS[kind])
+    yield _figure(plot_result(record, "pointwise"), _SINGLE_CAPTION)
+    if not refitted_with_psis(record).empty:
+        yield _figure(plot_result(record, "psis"), _CAPTIONS["psis"])
+
+
+def _provenance(records: Mapping[str, Record]) -> Iterator[str]:
+    runs = [record.run for record in records.values()]
+    settings = [(run.method, str(run.seed), run.tolerance, f"{run.seconds:,.1f}") for run in runs]
+    yield "<h2>How it was run</h2>"
+    yield html.table(
+        pd.DataFrame(settings, list(records), ["method", "seed", "tolerance", "seconds"])
+    )
+    versions = dict.fromkeys(
+        f"{name} {number}" for run in runs for name, number in run.versions.items()
+    )
+    yield _aside(f"Versions: {', '.join(versions)}.")
+
+
+def _aside(text: str) -> str:
+    return f'<p class="aside">{escape(text)}</p>'
+
+
+def _figure(figure: Figure, caption: str) -> str:
+    """Embed a figure with its text as text, which the browser can set in any script."""
+    image = BytesIO()
+    settings = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "bayescv"})
+    with settings, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        figure.savefig(image, format="svg", dpi=130, metadata={"Date": None})
+    source = f"data:image/svg+xml;base64,{b64encode(image.getvalue()).decode()}"
+    title = escape(figure.axes[0].get_title())
+    picture = f'<img src="{source}" alt="{title}">'
+    return f"<figure>{picture}<figcaption>{escape(caption)}</figcaption></figure>"

@@ -1,0 +1,83 @@
+"""Every model of a comparison side by side."""
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from bayescv import comparison
+from bayescv.comparison import Ranking, training_loss
+from bayescv.report.plots.canvas import BLUE, GREY, ORANGE, WIDTH, Size
+from bayescv.report.plots.marks import distinct, legend, name_points, pin_infinite, plain
+
+_MOST_NAMED = 8
+
+
+def ranking(ax: Axes, ranked: Ranking) -> Size:
+    """Draw each model's paired difference from the best, with one and two standard errors."""
+    if ranked.log is ranked:
+        gap, error = ranked.overview[["elpd_diff", "diff_se"]].to_numpy().T
+        ax.set_xlabel("elpd − best elpd, in nats (higher is better)")
+    else:
+        gap, error = ranked.table[["diff", "diff_se"]].to_numpy().T
+        ax.set_xlabel(f"{plain(ranked.loss.title, 40)} − best (lower is better)")
+    ax.axvline(0, color=GREY, linewidth=0.8, linestyle="--")
+    for row, record in enumerate(ranked.records.values()):
+        color = BLUE if record.reliable else ORANGE
+        if np.isfinite(ranked.table["loss"].iloc[row]):
+            reach = np.array([2, 1]) * error[row]
+            ax.hlines(
+                [row, row], gap[row] - reach, gap[row] + reach, colors=color, linewidths=[1, 3]
+            )
+            ax.plot(gap[row], row, "o", color=color, markerfacecolor="white", markeredgewidth=1.5)
+        else:
+            note = "elpd is −∞" if ranked.log is ranked else "infinite loss"
+            ax.text(0.03, row, note, transform=ax.get_yaxis_transform(), va="center", color=ORANGE)
+    names = [
+        name + " (unreliable)" * (not record.reliable)
+        for name, record in zip(distinct(ranked.names, 32), ranked.records.values(), strict=True)
+    ]
+    _spread_the_leaders(ax, np.abs(gap) + 2 * error)
+    ax.set_yticks(range(len(names)), names)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.grid(axis="y", alpha=0.25)
+    ax.set_title("Ranking, with 1 and 2 paired standard errors")
+    return WIDTH + 0.03 * max(map(len, names)), 1.6 + 0.28 * len(names)
+
+
+def _spread_the_leaders(ax: Axes, reach: np.ndarray) -> None:
+    """Compress the axis far from zero, where a hopeless model would otherwise squash the rest."""
+    reach = reach[np.isfinite(reach) & (reach > 0)]
+    if reach.size and reach.max() > 30 * reach[0]:
+        near = 10 ** np.ceil(np.log10(max(reach[0], reach.max() / 1e5)))
+        ax.set_xscale("symlog", linthresh=near)
+        ax.xaxis.set_major_formatter("{x:,g}")
+        ax.set_xlabel(f"{ax.get_xlabel()}\nlogarithmic beyond {near:,g}")
+
+
+def complexity(ax: Axes, ranked: Ranking) -> Size:
+    """Draw the loss on training and on held-out data against each model's complexity."""
+    records = list(ranked.records.values())
+    x = np.array([comparison.complexity(record) for record in records], dtype=float)
+    held_out, error = ranked.table[["loss", "diff_se"]].to_numpy().T
+    training = np.array([training_loss(record, ranked.loss) for record in records])
+    order = np.argsort(x, kind="stable")
+    ax.plot(x[order], training[order], "s--", color=ORANGE, markersize=4, label="training")
+    label = "held out, ± 1 paired standard error"
+    ax.errorbar(x[order], held_out[order], error[order], fmt="o-", color=BLUE, lw=1, label=label)
+    shown = pin_infinite(ax, x, held_out, BLUE)
+    named = np.flatnonzero(np.isfinite(x))
+    if len(named) > _MOST_NAMED:
+        named = named[(named == 0) | np.isinf(held_out[named])][:_MOST_NAMED]
+    names = [
+        plain(ranked.names[i], 24) + (" (∞)" if np.isinf(held_out[i]) else " (best)" * int(i == 0))
+        for i in named
+    ]
+    ax.margins(0.08)
+    name_points(ax, x[named], shown[named], names)
+    own = any(record.complexity is not None for record in records)
+    ax.set(
+        title="Loss against complexity",
+        xlabel="complexity" if own else "effective number of parameters",
+        ylabel=f"mean {plain(ranked.loss.title, 40)}",
+    )
+    legend(ax)
+    return WIDTH, 4.3

@@ -1,0 +1,75 @@
+"""One model's scores, unit by unit."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import BoundaryNorm, ListedColormap
+from numpy.typing import ArrayLike
+
+from bayescv.comparison import unit_noun
+from bayescv.errors import BayesCVError
+from bayescv.records import Record
+from bayescv.report.plots import positions
+from bayescv.report.plots.canvas import BLUE, GREY, ORANGE
+from bayescv.report.plots.marks import density, name_points, pin_infinite, plain
+
+_K_EDGES = [0.0, 0.5, 0.7, 1.0, 1.5]
+_K_COLOURS = ListedColormap([BLUE, "#8fb8dc", ORANGE, "#9c1f2e"]).with_extremes(bad=GREY)
+
+
+def pointwise(
+    ax: Axes, record: Record, *, against: ArrayLike | None = None, extremes: int = 3
+) -> None:
+    """Draw each unit's held-out log density, and name the lowest."""
+    elpd = record.pointwise["elpd"].to_numpy()
+    x = positions.lay_out(ax, positions.of_units(record, against))
+    ax.scatter(x, elpd, color=BLUE, **density(len(x)))
+    name_extremes(ax, x, elpd, -elpd, record.plan.labels, extremes)
+    ax.set(title=f"Held-out score of each {unit_noun(record.plan)}", ylabel="log density (nats)")
+
+
+def psis(ax: Axes, record: Record, *, extremes: int = 3) -> None:
+    """Draw how far PSIS is from the exact score, for each unit that has both."""
+    table = refitted_with_psis(record)
+    if table.empty:
+        raise BayesCVError(
+            "No unit has both a PSIS score and a refitted one. Cross-validate a PyMC model with "
+            "method='exact', leaving out one row or group at a time."
+        )
+    exact, k = table["elpd"].to_numpy(), table["pareto_k"].to_numpy()
+    error = table["elpd_psis"].to_numpy() - exact
+    colours = ScalarMappable(BoundaryNorm(_K_EDGES, _K_COLOURS.N), _K_COLOURS)
+    order = np.argsort(np.nan_to_num(k, nan=-np.inf))
+    ax.axhline(0, color=GREY, linewidth=0.8)
+    shades = colours.to_rgba(np.ma.masked_where(np.isnan(k), k)[order])
+    ax.scatter(exact[order], error[order], color=shades, **density(len(k)))
+    leftmost = np.min(exact, where=np.isfinite(exact), initial=ax.get_xlim()[1])
+    name_extremes(ax, np.maximum(exact, leftmost), error, np.abs(error), table.index, extremes)
+    ax.figure.colorbar(colours, ax=ax, label="Pareto k", ticks=_K_EDGES[1:-1], aspect=30)
+    refitted = f"{len(table):,} of {record.plan.n_units:,} {unit_noun(record.plan)}s"
+    ax.set(
+        title=f"Exact against PSIS ({refitted} have both)",
+        xlabel="exact held-out log density (nats)",
+        ylabel="PSIS − exact (nats)",
+    )
+
+
+def refitted_with_psis(record: Record) -> pd.DataFrame:
+    """Return the units that were scored both by PSIS and by a refit."""
+    table = record.pointwise.reindex(columns=["elpd", "elpd_psis", "pareto_k", "method"])
+    return table[table["elpd_psis"].notna() & (table["method"] != "psis")]
+
+
+def name_extremes(
+    ax: Axes, x: np.ndarray, y: np.ndarray, sizes: np.ndarray, labels: pd.Index, n: int
+) -> None:
+    """Show the infinite values, and name the ``n`` units of greatest size."""
+    if not isinstance(n, int | np.integer) or not 0 <= n <= 20:
+        raise BayesCVError(f"extremes={n!r} must be a whole number from 0 to 20.")
+    shown = pin_infinite(ax, x, y, GREY)
+    order = np.argsort(-sizes, kind="stable")
+    chosen = order[~np.isnan(x + y)[order]][:n]
+    suffix = {np.inf: " (+∞)", -np.inf: " (−∞)"}
+    names = [plain(labels[unit], 24) + suffix.get(y[unit], "") for unit in chosen]
+    name_points(ax, x[chosen], shown[chosen], names)
