@@ -217,10 +217,10 @@ def _values(a: _Side, b: _Side) -> str | None:
     differs = _differing(a, b)
     if not differs.any():
         return None
-    known = ~np.isnan(a.values + b.values)
+    known = ~np.isnan(a.values + b.values) & (a.counts == b.counts)[:, None]
     first, second = a.values[known], b.values[known]
     moved = ~_close(first, second) | (first == 0)
-    if moved.mean() > 0.5 and not (a.masses > 0).all() and is_monotone(first, second):
+    if 2 * moved.sum() > len(moved) and not (a.masses > 0).all() and is_monotone(first, second):
         return _rescaled(a, b, first, second)
     row = differs.argmax()
     shown = [listing(f"{v:.10g}" for v in side.values[row, : side.counts[row]]) for side in (a, b)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayescv.comparison.uncertainty import clusters
+from bayescv.comparison.uncertainty import clusters, serial_variance
 from bayescv.records import Plan
 
 _SEED = 0
@@ -31,19 +31,23 @@ class Bootstrap:
 def blocks(plan: Plan, totals: np.ndarray) -> np.ndarray:
     """Return the block of each unit. A block is resampled as one.
 
-    Forecasts go in runs that are long beside their overlap. Other clusters are numbered by their
-    scores, so that reordering the units or the models changes no draw.
+    Forecasts go in runs that are long beside their correlation. Other clusters are numbered by
+    how the models differ there, so that reordering the units changes no draw.
     """
     cluster = clusters(plan)
     n = int(cluster.max()) + 1
-    if plan.predicts == "future":
-        length = max(round(n ** (1 / 3)), 1 + 4 * plan.overlap)
-        return cluster * min(max(n // length, 2), n) // n
-    # Single precision, so that rounding noise does not decide between units that are tied.
-    sums = _add_up(cluster, np.where(np.isfinite(totals), totals, 0))
-    columns = np.lexsort(np.array([(sums**2).sum(axis=0), sums.sum(axis=0)], dtype=np.float32))
-    keys = [np.bincount(cluster), *sums.T.astype(np.float32)[columns]]
-    return np.lexsort(keys).argsort()[cluster]
+    finite = np.isfinite(totals).all(axis=0)
+    if not finite.any():
+        return cluster
+    contrasts = _add_up(cluster, totals[:, finite])
+    contrasts -= contrasts.mean(axis=1, keepdims=True)
+    if plan.predicts == "future" and n > 2:
+        lags = [serial_variance(series - series.mean(), plan.overlap)[1] for series in contrasts.T]
+        length = max(round(n ** (1 / 3)), 1 + 4 * int(np.median(lags)))
+        return cluster * max(n // length, 2) // n
+    # Rounded, so that floating-point noise does not decide between clusters that are tied.
+    keys = np.round(contrasts.T / (contrasts.std() or 1), 7)
+    return np.lexsort([np.bincount(cluster), *keys]).argsort()[cluster]
 
 
 def bootstrap(plan: Plan, totals: np.ndarray, counts: np.ndarray) -> Bootstrap:

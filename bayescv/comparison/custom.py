@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayescv.comparison.distributions import Distributions, Numbers
-from bayescv.comparison.losses import Loss, Scorer, Unscorable, cheapest
+from bayescv.comparison.losses import Loss, Scorer, Unscorable, cheapest, existing_mean
 from bayescv.errors import BayesCVError
 from bayescv.records import Response
 
@@ -111,10 +111,13 @@ class CustomLoss(Loss):
         risk = self._risk(forecast)
         action = _minimise(risk, scan)
         _check_inside(risk, action, scan)
-        at_mean = np.abs(action - (weights * values).sum(axis=1)) <= 1e-5 * np.ptp(scan, axis=1)
-        if at_mean.all() and np.isfinite(forecast.mean).all():
+        at_mean, at_median = (
+            (np.abs(action - centre) <= 1e-5 * np.ptp(scan, axis=1)).all()
+            for centre in ((weights * values).sum(axis=1), forecast.median)
+        )
+        if at_mean and not at_median:
             # The loss asks for the mean, which is stored more exactly than the quantiles give it.
-            return lambda near: near.mean
+            return existing_mean
         level = np.clip(weights.sum(axis=1, where=values < action[:, None]), 0.001, 0.999)[:, None]
         offset = action - forecast.quantiles(level)[:, 0]
         return lambda near: np.clip(near.quantiles(level)[:, 0] + offset, scan[:, 0], scan[:, -1])

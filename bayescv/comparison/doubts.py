@@ -15,12 +15,12 @@ from bayescv.comparison.losses import Log
 from bayescv.comparison.ranking import Lead, Ranking
 from bayescv.comparison.uncertainty import clusters, independent_units
 
-SMALL_NATS = 4.0
+_SMALL_NATS = 4.0
 # For normal errors, 4 nats is 5 to 6 standard deviations of one squared or absolute loss.
-SMALL_DEVIATIONS = 5.0
+_SMALL_DEVIATIONS = 5.0
 FEWEST_UNITS = 10
-MANY_UNITS = 100
-MANY_CANDIDATES = 5
+_MANY_UNITS = 100
+_MANY_CANDIDATES = 5
 
 
 class Doubt(Enum):
@@ -41,8 +41,8 @@ def doubts(ranking: Ranking, rival: str) -> list[Doubt]:
         return []
     n_units, n_models = independent_units(ranking.plan), len(ranking.names)
     usual = stdtrit(lead.df, 0.975)
-    bar = usual if n_units >= MANY_UNITS else stdtrit(lead.df, 0.995)
-    small = lead.total <= _negligible(ranking, rival)
+    bar = usual if n_units >= _MANY_UNITS else stdtrit(lead.df, 0.995)
+    small = lead.total <= negligible(ranking, rival)
     noisy = lead.total <= usual * lead.se
     luck = stdtrit(lead.df, 1 - 0.5 / n_models) * lead.se
     found = {
@@ -52,7 +52,7 @@ def doubts(ranking: Ranking, rival: str) -> list[Doubt]:
         Doubt.ONE_UNIT: not small and largest_share(ranking, lead)[1] > 0.5,
         Doubt.MONTE_CARLO: lead.total < 2 * lead.mcse
         or bar * lead.se < lead.total <= bar * np.hypot(lead.se, lead.mcse),
-        Doubt.LUCK: n_models >= MANY_CANDIDATES and lead.total <= luck,
+        Doubt.LUCK: n_models >= _MANY_CANDIDATES and lead.total <= luck,
     }
     return [doubt for doubt, holds in found.items() if holds]
 
@@ -68,10 +68,16 @@ def largest_share(ranking: Ranking, lead: Lead) -> tuple[np.ndarray, float]:
     return np.flatnonzero((start <= cluster) & (cluster < start + width)), runs[start] / lead.total
 
 
-def _negligible(ranking: Ranking, rival: str) -> float:
+def negligible(ranking: Ranking, rival: str) -> float:
     """Return the total lead below which two models predict too alike for its error to hold."""
+    plan = ranking.plan
+    # Overlapping windows count each row, and so each nat, several times.
+    times = plan.by_unit(plan.scored.sizes).sum() / np.count_nonzero(
+        np.bincount(plan.scored.values)
+    )
     if isinstance(ranking.loss, Log):
-        return SMALL_NATS
+        return _SMALL_NATS * times
     pair, counts = ranking.totals[:, [0, ranking.position(rival)]], ranking.counts
     residuals = pair - np.outer(counts, pair.sum(axis=0) / counts.sum())
-    return SMALL_DEVIATIONS * float(np.sqrt((residuals**2).sum(axis=0).mean() / counts.sum()))
+    scatter = np.sqrt((residuals**2).sum(axis=0).mean() / counts.sum())
+    return _SMALL_DEVIATIONS * times * scatter

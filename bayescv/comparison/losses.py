@@ -125,13 +125,18 @@ class Squared(Loss):
     name = "squared"
 
     def _losses(self, y: np.ndarray, forecast: Distributions) -> np.ndarray:
-        if (undefined := ~np.isfinite(forecast.mean)).any():
-            raise Unscorable(
-                int(undefined.argmax()),
-                "the predictive mean does not exist there, because the tails are too heavy. Use "
-                "'absolute' or 'crps', which need no mean",
-            )
-        return (y - forecast.mean) ** 2
+        return (y - existing_mean(forecast)) ** 2
+
+
+def existing_mean(forecast: Distributions) -> np.ndarray:
+    """Return the predictive means, or refuse where there is none."""
+    if (undefined := ~np.isfinite(forecast.mean)).any():
+        raise Unscorable(
+            int(undefined.argmax()),
+            "the predictive mean does not exist there, because the tails are too heavy. Use "
+            "'absolute' or 'crps', which need no mean",
+        )
+    return forecast.mean
 
 
 class Unscorable(Exception):
@@ -317,16 +322,16 @@ class CostMatrix(_ClassLoss):
 
     def __init__(self, costs: Any, *, response: str | None = None) -> None:
         try:
-            table = pd.DataFrame(costs).T if isinstance(costs, Mapping) else pd.DataFrame(costs)
-            matrix = table.to_numpy(float)
+            table = pd.DataFrame(costs).T if isinstance(costs, Mapping) else costs
+            matrix = np.array(table, dtype=float)
         except (TypeError, ValueError) as error:
             raise BayesCVError(f"A cost matrix must be a table of numbers: {error}.") from error
-        if min(matrix.shape) < 2 or not np.isfinite(matrix).all():
+        if matrix.ndim != 2 or min(matrix.shape) < 2 or not np.isfinite(matrix).all():
             raise BayesCVError(
                 "A cost matrix needs a row for each true class, a column for each of two or more "
                 f"actions, and a finite number in every cell; got {matrix.tolist()}."
             )
-        labelled = not isinstance(table.index, pd.RangeIndex)
+        labelled = isinstance(table, pd.DataFrame) and not isinstance(table.index, pd.RangeIndex)
         object.__setattr__(self, "costs", tuple(map(tuple, matrix.tolist())))
         object.__setattr__(self, "classes", tuple(map(str, table.index)) if labelled else None)
         object.__setattr__(self, "response", response)

@@ -8,6 +8,7 @@ import pandas as pd
 from bayescv.comparison.distributions import distributions
 from bayescv.comparison.evaluation import leads
 from bayescv.comparison.losses import check_level
+from bayescv.comparison.uncertainty import clusters
 from bayescv.records import Predictive, Record
 
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -32,12 +33,13 @@ def by_observation(
     """Average values for each entry over repeats, and label them by row, component and origin."""
     plan = record.plan
     unit, component = plan.unit[predictive.scoring], _components(predictive)
-    keys = (unit, predictive.row) if plan.predicts == "future" else (predictive.row, unit)
+    lead = leads(plan, predictive)
+    keys = (predictive.row, unit) if lead is None else (clusters(plan)[unit], lead, predictive.row)
     order = np.lexsort([component, *keys[::-1]])
     changes = np.diff(np.array([*keys, component])[:, order], axis=1, prepend=-1).any(axis=0)
     first, group = order[changes], changes.cumsum() - 1
     table = {}
-    if (lead := leads(plan, predictive)) is not None:
+    if lead is not None:
         table["origin"] = _origins(record, predictive.row[first], lead[first])
         table["lead"] = lead[first]
     if component.any():

@@ -16,7 +16,7 @@ class Spread:
 
 
 def clusters(plan: Plan) -> np.ndarray:
-    """Return, from 0, the independent observation that each unit is part of, or its turn in time."""
+    """Return, from 0, the independent observation that each unit is in, or its turn in time."""
     if plan.cluster is not None:
         return np.unique(plan.cluster, return_inverse=True)[1]
     if plan.predicts == "future":
@@ -44,7 +44,7 @@ def spread(plan: Plan, totals: np.ndarray, counts: np.ndarray) -> Spread:
     variance = residuals @ residuals * n / (n - 1)
     if plan.predicts != "future":
         return Spread(float(np.sqrt(variance)), n - 1)
-    serial, lags = _serial_variance(residuals, plan.overlap)
+    serial, lags = serial_variance(residuals, plan.overlap)
     return Spread(float(np.sqrt(max(variance, serial))), max(n / (2 * lags + 1) - 1, 1))
 
 
@@ -53,10 +53,11 @@ def standard_error(plan: Plan, values: np.ndarray) -> float:
     return spread(plan, np.asarray(values, dtype=float), np.ones(plan.n_units)).se
 
 
-def _serial_variance(residuals: np.ndarray, overlap: int) -> tuple[float, int]:
-    """Add autocovariances through the overlap, and on for as long as they are positive.
+def serial_variance(residuals: np.ndarray, overlap: int) -> tuple[float, int]:
+    """Return the variance of a series' sum, and how many lags of it are correlated.
 
-    The divisor undoes the bias from subtracting the mean (Harvey, Leybourne and Newbold, 1997).
+    Autocovariances are added through the overlap, and on for as long as they are positive. The
+    divisor undoes the bias from subtracting the mean (Harvey, Leybourne and Newbold, 1997).
     """
     n = len(residuals)
     covariances = np.fft.irfft(np.abs(np.fft.rfft(residuals, 2 * n)) ** 2)[: n // 3 + 1]

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayescv.comparison.checks import complexity
-from bayescv.comparison.doubts import FEWEST_UNITS, SMALL_NATS, Doubt, doubts, largest_share
+from bayescv.comparison.doubts import FEWEST_UNITS, Doubt, doubts, largest_share, negligible
 from bayescv.comparison.factors import bayes_factor
 from bayescv.comparison.losses import Log
 from bayescv.comparison.ranking import Ranking
 from bayescv.comparison.uncertainty import independent_units
 from bayescv.errors import listing
 from bayescv.records import Plan
+
+# Doubts under which a rival's deficit could be nothing. Having few units is not one of them.
+_ADEQUATE = {Doubt.SMALL, Doubt.NOISE, Doubt.LUCK, Doubt.MONTE_CARLO}
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,11 @@ def judge(ranking: Ranking) -> Verdict:
         *_field(close, rivals),
         *caveats,
     ]
-    if close and not unreliable:
+    if any(reasons == [Doubt.MONTE_CARLO] for reasons in found.values()):
+        sentences.append("More draws or a lower tolerance may settle it.")
+    if any(_ADEQUATE.intersection(reasons) for reasons in found.values()) and not unreliable:
         sentences.append(
-            f"The simplest model that is not clearly worse is {simplest!r}."
-            if simplest != best
-            else f"If you must choose, take {best!r}: no simpler model comes close."
+            f"The simplest model that is not clearly worse than the best is {simplest!r}."
         )
     return Verdict(" ".join(sentences), decisive, simplest)
 
@@ -77,12 +80,10 @@ def unit_noun(plan: Plan) -> str:
 
 
 def _simplest(ranking: Ranking, found: dict[str, list[Doubt]]) -> str:
-    """Choose among models whose deficit could be nothing. Failing badly on one unit is not that."""
     adequate = [
         name
         for name, reasons in found.items()
-        if {Doubt.SMALL, Doubt.NOISE, Doubt.LUCK, Doubt.MONTE_CARLO} & {*reasons}
-        and ranking.records[name].reliable
+        if _ADEQUATE.intersection(reasons) and ranking.records[name].reliable
     ]
     sizes = {name: complexity(ranking.records[name]) for name in [ranking.best, *adequate]}
     return min(sizes, key=lambda name: np.nan_to_num(sizes[name], nan=np.inf))
@@ -146,10 +147,11 @@ def _reasons(ranking: Ranking, rival: str, found: list[Doubt]) -> list[str]:
 def _clause(ranking: Ranking, rival: str, doubt: Doubt) -> str:
     plan, lead = ranking.plan, ranking.lead(ranking.best, rival)
     log = isinstance(ranking.loss, Log)
+    n_losses = 1 if log else ranking.counts.sum()
     match doubt:
         case Doubt.SMALL:
-            size = f"under {SMALL_NATS:g} nats" if log else "beside the scatter of the losses"
-            return f"the lead is small ({size})"
+            limit = f"{negligible(ranking, rival) / n_losses:.2g}{' nats' * log}"
+            return f"the lead is small (under {limit}), and models so alike often swap places"
         case Doubt.NOISE:
             return f"at {lead.total / lead.se:.1f} standard errors it could be sampling noise"
         case Doubt.FEW:
@@ -165,8 +167,7 @@ def _clause(ranking: Ranking, rival: str, doubt: Doubt) -> str:
             whole = "stretch" if plan.predicts == "future" else "group"
             return f"one {whole} ({unit_noun(plan)}s {labels}) supplies {amount} of it"
         case Doubt.MONTE_CARLO:
-            mcse = lead.mcse if log else lead.mcse / ranking.counts.sum()
-            return f"Monte Carlo error ({mcse:.2g}) could reverse it, so sample for longer"
+            return f"Monte Carlo error ({lead.mcse / n_losses:.2g}) could reverse it"
         case Doubt.LUCK:
             return f"luck alone would give such a lead among {len(ranking.names)} candidates"
 

@@ -65,7 +65,8 @@ def stack(elpd: np.ndarray) -> np.ndarray:
     if len(densities):
         options = {"ftol": 1e-15, "gtol": 1e-10, "maxcor": 50}
         roots = minimize(objective, roots, jac=True, method="L-BFGS-B", options=options).x
-    return roots**2 / (roots @ roots)
+    weights = np.where(roots**2 > 1e-12, roots**2, 0)
+    return weights / weights.sum()
 
 
 def stacked_score(ranking: Ranking) -> StackedScore:

@@ -15,6 +15,8 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
         places = _places(errors.to_numpy(float), 2)
         names = [*errors, "loss", "diff", "loss_diff", "mcse" if "diff" in table else "loss_mcse"]
         decimals |= dict.fromkeys(names, places)
+    if "rmse" in table:
+        decimals["rmse"] = _places(table["rmse"].to_numpy(), 3)
     if "bayes_factor" in table:
         decimals["bayes_factor"] = min(max(_places(table["bayes_factor"].to_numpy() - 1, 2), 3), 6)
     cells = [[_cell(value, decimals.get(name)) for value in table[name]] for name in table]
