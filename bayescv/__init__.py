@@ -1,5 +1,34 @@
 """Compare PyMC models by exact cross-validation."""
 
+from bayescv.api import compare, cross_validate, select
+from bayescv.comparison import CostMatrix, CustomLoss, Interval, Loss, Quantile
+from bayescv.engine.sampler import Sampler
 from bayescv.errors import BayesCVError, ReliabilityWarning
+from bayescv.records import Candidate
+from bayescv.results import Comparison, CVResult, Selection, load
+from bayescv.splits import CustomSplit, Holdout, KFold, LeaveFutureOut, LeaveGroupOut, LeaveOneOut
 
-__all__ = ["BayesCVError", "ReliabilityWarning"]
+__all__ = [
+    "BayesCVError",
+    "CVResult",
+    "Candidate",
+    "Comparison",
+    "CostMatrix",
+    "CustomLoss",
+    "CustomSplit",
+    "Holdout",
+    "Interval",
+    "KFold",
+    "LeaveFutureOut",
+    "LeaveGroupOut",
+    "LeaveOneOut",
+    "Loss",
+    "Quantile",
+    "ReliabilityWarning",
+    "Sampler",
+    "Selection",
+    "compare",
+    "cross_validate",
+    "load",
+    "select",
+]

@@ -1,11 +1,13 @@
 """Plain data that the layers hand to each other."""
 
+from bayescv.records.candidate import Candidate
 from bayescv.records.plan import Plan
 from bayescv.records.predictive import Predictive, Response, n_levels, quantile_levels
 from bayescv.records.ragged import Ragged
 from bayescv.records.record import Observed, Record, Run
 
 __all__ = [
+    "Candidate",
     "Observed",
     "Plan",
     "Predictive",

@@ -1,0 +1,6 @@
+"""The public calls. Each checks its input, then wires the layers together."""
+
+from bayescv.api.calls import compare, cross_validate, select
+from bayescv.api.candidates import inspect
+
+__all__ = ["compare", "cross_validate", "inspect", "select"]

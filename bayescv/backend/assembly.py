@@ -1,0 +1,164 @@
+"""Sort a PyMC model's log density into a prior and a likelihood that can be held out by row."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayescv.backend.families import read_family
+from bayescv.backend.graphs import Detacher, rewritten
+from bayescv.backend.layout import Layout, lay_out
+from bayescv.backend.likelihoods import Autoregressive, Gaussian, Independent, Likelihood, Part
+from bayescv.backend.masking import unchecked
+from bayescv.backend.roles import assign_roles, refuse_readers, resolve, whole_name
+from bayescv.backend.scale import Scale
+from bayescv.backend.terms import Structure, Term, read_term
+from bayescv.errors import BayesCVError, listing
+from bayescv.records import Candidate
+
+
+@dataclass(frozen=True, eq=False)
+class Assembly:
+    """A model, read.
+
+    Attributes
+    ----------
+    detach : Detacher
+    layout : Layout
+    parts : tuple of Part
+        The terms that are held out by row.
+    prior : Variable
+        The log density of everything that stays in every fit.
+    given : tuple of str
+        The observed variables among that.
+    is_whole : bool
+        Whether every free variable is sampled.
+    """
+
+    detach: Detacher
+    layout: Layout
+    parts: tuple[Part, ...]
+    prior: Variable
+    given: tuple[str, ...]
+    is_whole: bool
+
+    def likelihood(self) -> Likelihood:
+        """Build the weighted density."""
+        inputs, n_rows = self.detach.inputs, len(self.layout.labels)
+        kinds = {Structure.GAUSSIAN: Gaussian, Structure.AUTOREGRESSIVE: Autoregressive}
+        if kind := kinds.get(self.parts[0].term.structure):
+            return kind(inputs, self.parts[0], n_rows, self.prior)
+        return Independent(inputs, self.parts, n_rows, self.prior)
+
+
+def assemble(model: pm.Model, candidate: Candidate) -> Assembly:
+    """Read a model, or refuse it."""
+    roles = assign_roles(model, candidate)
+    variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
+    densities = dict(zip(variables, model.logp(sum=False), strict=True))
+    detach = Detacher(model, model.initial_point(0), roles.dropped, candidate.prepare is not None)
+    responses = [*roles.scored, *roles.unscored]
+    terms = {v: read_term(model, v, densities[v], detach, responses) for v in responses}
+    declared = candidate.rows or {}
+    names = (terms[v].name for v in resolve(model, declared, responses, "rows"))
+    layout = lay_out(
+        [terms[v] for v in roles.scored],
+        [terms[v] for v in roles.unscored],
+        dict(zip(names, declared.values(), strict=True)),
+        model.coords,
+    )
+    held = {v: term for v, term in terms.items() if term.name in layout.rows}
+    staying = [v for v in variables if v not in held and v not in roles.dropped]
+    refuse_readers(model, staying, set(held))
+    _refuse_mixed_structures(list(held.values()))
+    priors = dict(zip(staying, detach(densities[v] for v in staying), strict=True))
+    _refuse_nan(priors, list(held.values()), layout, detach)
+
+    transforms = _back_transforms(model, candidate, roles.scored, terms, layout)
+    parts = tuple(
+        _part(term, layout, v in roles.scored, transforms.get(v), detach)
+        for v, term in held.items()
+    )
+    total = sum((density.sum() for density in priors.values()), pt.zeros((), "float64"))
+    (prior,) = rewritten(
+        [total], "canonicalize", "stabilize", "local_check_parameter_to_ninf_switch"
+    )
+    given = [v for v in [*roles.given, *roles.unscored] if v not in held]
+    given_names = tuple(whole_name(model, v) for v in given)
+    return Assembly(detach, layout, parts, prior, given_names, not roles.dropped)
+
+
+def _part(
+    term: Term, layout: Layout, is_scored: bool, transform: Callable | None, detach: Detacher
+) -> Part:
+    rows = layout.rows[term.name]
+    if not is_scored or term.distribution is None:
+        return Part(term, rows, is_scored)
+    family = read_family(term, detach.inputs)
+    if transform is None:
+        return Part(term, rows, True, family)
+    if family.response.kind != "continuous":
+        raise BayesCVError(
+            f"back_transform needs a continuous response, and {term.name!r} is discrete. Model the "
+            "original values."
+        )
+    return Part(term, rows, True, family, Scale(term, transform, family.masses, detach))
+
+
+def _back_transforms(
+    model: pm.Model,
+    candidate: Candidate,
+    scored: Sequence[Variable],
+    terms: Mapping[Variable, Term],
+    layout: Layout,
+) -> dict[Variable, Callable]:
+    given, observed = candidate.back_transform, [v for v in scored if v in model.observed_RVs]
+    if given is None:
+        return {}
+    if isinstance(given, Mapping):
+        return dict(
+            zip(resolve(model, given, observed, "back_transform"), given.values(), strict=True)
+        )
+    rows = [np.unique(layout.rows[terms[v].name]) for v in observed]
+    if not rows or np.bincount(np.concatenate(rows)).max() > 1:
+        raise BayesCVError(
+            "back_transform needs exactly one observed response, but the model scores "
+            f"{listing(repr(terms[v].name) for v in scored)}. Pass a dict of name -> function."
+        )
+    return dict.fromkeys(observed, given)
+
+
+def _refuse_mixed_structures(terms: list[Term]) -> None:
+    for term in terms:
+        if len(terms) > 1 and term.structure is not Structure.INDEPENDENT:
+            raise BayesCVError(
+                f"{term.name!r} is one joint likelihood, which cannot be held out together with "
+                "other responses. Score one of them, and pass the others as given=."
+            )
+
+
+def _refuse_nan(
+    priors: Mapping[Variable, Variable], terms: list[Term], layout: Layout, detach: Detacher
+) -> None:
+    """Refuse a log density that is NaN wherever it is tried, which means NaN in the data."""
+    inputs = detach.inputs
+    graphs = unchecked([*priors.values(), *(term.density for term in terms)])
+    flags = [np.isnan(value) for value in inputs.evaluate(graphs)]
+    for shift in (1, -1, 5, -5, 20, -20):
+        if any(flag.any() for flag in flags):
+            values = inputs.evaluate(graphs, inputs.initial + shift * ~inputs.discrete)
+            flags = [flag & np.isnan(value) for flag, value in zip(flags, values, strict=True)]
+    names = [*(v.name for v in priors), *(term.name for term in terms)]
+    for name, flag in zip(names, flags, strict=True):
+        if flag.any():
+            rows = layout.rows.get(name, np.empty(0))
+            where = ""
+            if flag.size == rows.size:
+                where = f" at rows {listing(layout.labels[np.unique(rows[flag.ravel()])])}"
+            raise BayesCVError(
+                f"The log density of {name!r} is NaN{where}. Look for missing or invalid values "
+                "in its inputs, and drop or impute them before building the model."
+            )

@@ -1,0 +1,91 @@
+"""Evaluate an expression at many draws in one compiled loop."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor.tensor as pt
+from pymc.pytensorf import collect_default_updates
+from pytensor.graph import Variable, clone_replace
+
+from bayescv.backend.graphs import GRAPH_LOCK, Inputs
+from bayescv.backend.kernel import Kernel
+from bayescv.engine.protocol import Data
+
+_DRIVER = """
+def driver(table, draws, columns, out, {generators}):
+    for s in range(len(draws)):
+        try:
+            result = graph(draws[s], {generators} {tabled})
+        except Exception:
+            out[s, :] = np.nan
+            continue
+        values, {generators} = result
+        for j in range(len(columns)):
+            out[s, j] = values[columns[j]]
+"""
+
+
+class Batch:
+    """Some expressions, laid end to end, as a function of draws. It compiles when first called.
+
+    Parameters
+    ----------
+    inputs
+    expressions
+        They may be random.
+    extra
+        Further inputs, whose values each call gives.
+    """
+
+    def __init__(
+        self, inputs: Inputs, expressions: Sequence[Variable], extra: Sequence[Variable] = ()
+    ) -> None:
+        self._inputs = inputs
+        self._extra = list(extra)
+        self.output = pt.concatenate([pt.cast(e, "float64").ravel() for e in expressions])
+        self._compiled: tuple[Kernel, Callable, int] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_compiled": None}
+
+    def __call__(
+        self,
+        draws: np.ndarray,
+        columns: np.ndarray,
+        data: Data,
+        *extra: np.ndarray,
+        seed: int = 0,
+    ) -> np.ndarray:
+        """Return the chosen elements at each draw, of shape (draws, columns); NaN on failure."""
+        kernel, driver, n_generators = self._compiled or self._compile()
+        table = kernel.table([*self._inputs.values(data), *extra])
+        out = np.empty((len(draws), len(columns)))
+        generators = np.random.default_rng(seed).spawn(n_generators) if n_generators else ()
+        draws = np.require(draws, float, ["C", "W"])
+        driver(table.addresses, draws, np.require(columns, np.int64, ["C", "W"]), out, *generators)
+        return out
+
+    def _compile(self) -> tuple[Kernel, Callable, int]:
+        with GRAPH_LOCK:
+            if self._compiled is None:
+                vector, (output,) = self._inputs.flatten([self.output])
+                updates = collect_default_updates([output])
+                generators = {shared: shared.type() for shared in updates}
+                kernel = Kernel(
+                    [vector, *generators.values()],
+                    [*self._inputs.data.values(), *self._extra],
+                    clone_replace([output, *updates.values()], generators),
+                )
+                names = "".join(f"rng{i}, " for i in range(len(generators)))
+                driver = kernel.compile(_DRIVER, _builder(len(generators)), generators=names)
+                self._compiled = kernel, driver, len(generators)
+            return self._compiled
+
+
+def _builder(n_generators: int) -> Callable[[Callable, bool], Callable]:
+    generator = numba.typeof(np.random.default_rng(0))
+    matrix = numba.float64[:, ::1]
+    signature = (numba.uint64[::1], matrix, numba.int64[::1], matrix, *[generator] * n_generators)
+    return lambda function, cache: numba.njit(signature, nogil=True, cache=cache)(function)

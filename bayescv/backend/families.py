@@ -1,0 +1,143 @@
+"""What a response's distribution says about it: its kind, its censoring, its mean."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.continuous import HalfStudentTRV, SkewStudentTRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pymc.distributions.mixture import _HurdleRV
+from pymc.distributions.moments.means import mean
+from pymc.distributions.multivariate import MvStudentTRV
+from pymc.distributions.truncated import TruncatedRV
+from pymc.exceptions import UndefinedMomentException
+from pytensor.graph import Variable
+from pytensor.graph.traversal import toposort
+from pytensor.scalar import Sub
+from pytensor.tensor.random import basic as random
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.subtensor import Subtensor
+
+from bayescv.backend.graphs import Inputs
+from bayescv.backend.terms import Term
+from bayescv.records import Response
+
+_STUDENT = (random.StudentTRV, HalfStudentTRV, MvStudentTRV)
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """Facts about one observed variable.
+
+    Attributes
+    ----------
+    response : Response
+    masses : ndarray of int, shape (elements,)
+        1 where the likelihood is a probability, 0 where it is a density, -1 where unknown.
+    probabilities : Variable, optional
+        For classes: one for each, on the last axis.
+    """
+
+    response: Response
+    masses: np.ndarray
+    probabilities: Variable | None = None
+
+
+def read_family(term: Term, inputs: Inputs) -> Family:
+    """Describe an observed variable."""
+    rv = term.distribution
+    assert rv is not None
+    if (probabilities := _class_probabilities(rv, inputs)) is not None:
+        count = inputs.shape_of(probabilities)[-1]
+        kind = "ordinal" if _is_difference(probabilities) else "nominal"
+        classes = tuple(map(str, range(count)))
+        response = Response(term.name, "binary" if count == 2 else kind, classes)  # type: ignore[arg-type]
+        return Family(response, np.ones(len(term.y), int), probabilities)
+    is_count = not rv.dtype.startswith("float")
+    masses, refusal = np.full(len(term.y), int(is_count)), None
+    if isinstance(rv.owner.op, CensoredRV):
+        for bound in rv.owner.inputs[1:]:
+            (limits,) = inputs.evaluate([bound])
+            limits = np.broadcast_to(limits, inputs.shape_of(rv)).ravel()[term.drawn[:, 0]]
+            masses |= limits == term.y[:, 0]
+            if _encodes_outcome(limits, term.y[:, 0]):
+                refusal = (
+                    f"The censoring bounds of {term.name!r} were written from the outcome, so the "
+                    "model's predictive distribution has already seen it."
+                )
+    elif isinstance(rv.owner.op, _HurdleRV):
+        masses |= term.y[:, 0] == 0
+    elif isinstance(rv.owner.op, CustomDistRV | CustomSymbolicDistRV) and not is_count:
+        masses = np.where((term.y == np.round(term.y)).all(axis=1), -1, 0)
+    return Family(Response(term.name, "count" if is_count else "continuous", (), refusal), masses)
+
+
+def _class_probabilities(rv: Variable, inputs: Inputs) -> Variable | None:
+    op = rv.owner.op
+    if isinstance(op, random.CategoricalRV):
+        (p,) = op.dist_params(rv.owner)
+        return pt.broadcast_to(p, (*rv.shape, p.shape[-1]))
+    single_trial = isinstance(op, random.BinomialRV) and bool(
+        (inputs.evaluate([op.dist_params(rv.owner)[0]])[0] == 1).all()
+    )
+    if single_trial or isinstance(op, random.BernoulliRV):
+        p = pt.broadcast_to(op.dist_params(rv.owner)[-1], rv.shape)
+        return pt.stack([1 - p, p], axis=-1)
+    return None
+
+
+def _is_difference(probabilities: Variable) -> bool:
+    """Recognise the probabilities of ordered classes, which are differences along one CDF."""
+    for node in toposort([probabilities]):
+        if isinstance(getattr(node.op, "scalar_op", None), Sub):
+            slices = [v.owner for v in node.inputs if v.owner and isinstance(v.owner.op, Subtensor)]
+            if len(slices) == 2 and slices[0].inputs[0] is slices[1].inputs[0]:
+                return slices[0].inputs[0].ndim == probabilities.ndim
+    return False
+
+
+def _encodes_outcome(limits: np.ndarray, y: np.ndarray) -> bool:
+    """Say whether uncensored rows were given a made-up bound, as in ``where(event, inf, t)``."""
+    censored = limits == y
+    if np.isin(limits[censored], limits[~censored]).all():
+        return False
+    free, seen = limits[~censored], y[~censored]
+    with np.errstate(all="ignore"):
+        patterns = (free, free - seen, free / seen)
+        return any(np.isclose(each, each[:1], equal_nan=True).all() for each in patterns)
+
+
+def conditional_mean(rv: Variable) -> Variable | None:
+    """Return the exact mean given the parameters, or None where PyMC does not know it."""
+    try:
+        return pt.broadcast_to(mean(rv), rv.shape)
+    except (NotImplementedError, UndefinedMomentException):
+        return None
+
+
+def has_mean(rv: Variable, inputs: Inputs, stretched: bool) -> Variable:
+    """Return a flag: whether the tails allow a mean. ``stretched`` ones pass through exp or such."""
+    flag = pt.as_tensor(np.True_)
+    if isinstance(rv.owner.op, CensoredRV | TruncatedRV):
+        bounds = [v for v in rv.owner.inputs if hasattr(v, "dtype")][-2:]
+        if all(np.isfinite(bound).all() for bound in inputs.evaluate(bounds)):
+            return flag
+    for op, parameters in _components(rv):
+        is_student = isinstance(op, (*_STUDENT, SkewStudentTRV))
+        if isinstance(op, random.CauchyRV | random.HalfCauchyRV) or (stretched and is_student):
+            return pt.as_tensor(np.False_)
+        if isinstance(op, _STUDENT):
+            flag &= (parameters[0] > 1).all()
+    return flag
+
+
+def _components(rv: Variable) -> Iterator[tuple[object, list[Variable]]]:
+    """Yield the distributions that a variable is built from, each with its parameters."""
+    for node in toposort([rv]):
+        if isinstance(node.op, TruncatedRV):
+            yield node.op.base_rv_op, node.inputs[2:]
+        elif isinstance(node.op, RandomVariable | SymbolicRandomVariable):
+            yield node.op, node.inputs[2:]

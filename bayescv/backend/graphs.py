@@ -1,0 +1,228 @@
+"""Detach a model's symbolic expressions from the model, which is only ever read."""
+
+import threading
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.compile.mode import Mode
+from pytensor.graph import (
+    FunctionGraph,
+    Variable,
+    ancestors,
+    clone_replace,
+    graph_inputs,
+    rewrite_graph,
+)
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.rewriting.shape import ShapeFeature
+from pytensor.xtensor.basic import xtensor_from_tensor
+from pytensor.xtensor.type import XTensorType
+
+# PyTensor's configuration is global, and its functions keep state between calls.
+GRAPH_LOCK = threading.RLock()
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A free variable's unconstrained value, and its place in the flat vector."""
+
+    name: str
+    symbol: Variable
+    span: slice
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the unconstrained value."""
+        return self.symbol.type.shape
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """What detached expressions depend on.
+
+    Attributes
+    ----------
+    parameters : tuple of Parameter
+    initial : ndarray
+        The model's initial point, as a flat vector.
+    data : dict
+        Symbols for the ``pm.Data`` that folds may replace, by name.
+    defaults : dict
+        Their values in the model.
+    """
+
+    parameters: tuple[Parameter, ...]
+    initial: np.ndarray
+    data: dict[str, Variable]
+    defaults: dict[str, np.ndarray]
+
+    @property
+    def symbols(self) -> list[Variable]:
+        """The symbol of each parameter."""
+        return [parameter.symbol for parameter in self.parameters]
+
+    def values(self, data: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """Return a value for each data symbol."""
+        return [data.get(name, default) for name, default in self.defaults.items()]
+
+    def flatten(self, expressions: Sequence[Variable]) -> tuple[Variable, list[Variable]]:
+        """Rewrite expressions as functions of one vector, and return that too."""
+        vector = pt.tensor("vector", shape=self.initial.shape, dtype="float64")
+        pieces = {
+            p.symbol: vector[p.span].reshape(p.shape).astype(p.symbol.dtype)
+            for p in self.parameters
+        }
+        return vector, clone_replace(list(expressions), pieces)
+
+    def split(self, vector: np.ndarray) -> list[np.ndarray]:
+        """Cut a flat vector into a value for each parameter."""
+        return [vector[p.span].reshape(p.shape).astype(p.symbol.dtype) for p in self.parameters]
+
+    def evaluate(
+        self, expressions: Sequence[Variable], point: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        """Evaluate expressions once, by default at the initial point, without compiling them."""
+        function = Interpreted([*self.symbols, *self.data.values()], expressions)
+        return function(*self.split(self.initial if point is None else point), *self.values({}))
+
+    def shape_of(self, expression: Variable) -> tuple[int, ...]:
+        """Find the shape of an expression without drawing from it."""
+        shape = expression.type.shape
+        if None in shape:
+            graph = FunctionGraph(outputs=clone_replace([expression.shape]), clone=False)
+            graph.attach_feature(ShapeFeature())
+            (shape,) = self.evaluate(rewrite_graph(graph, include=["canonicalize"]).outputs)
+        return tuple(map(int, shape))
+
+    @property
+    def discrete(self) -> np.ndarray:
+        """The mask of the integer elements of the flat vector."""
+        return self.mask({p.name for p in self.parameters if "float" not in p.symbol.dtype})
+
+    def mask(self, names: Collection[str]) -> np.ndarray:
+        """Return the mask of the named variables in the flat vector."""
+        mask = np.zeros(len(self.initial), bool)
+        for parameter in self.parameters:
+            mask[parameter.span] = parameter.name in names
+        return mask
+
+    def varying(self, expression: Variable) -> set[Variable]:
+        """Return the parts of an expression that depend on the parameters."""
+        varying = set(self.symbols)
+        for node in toposort([expression]):
+            if not varying.isdisjoint(node.inputs):
+                varying.update(node.outputs)
+        return varying
+
+
+class Interpreted:
+    """A function run by NumPy: slower to call than compiled code, but ready at once."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self._graph = list(inputs), list(outputs)
+        self._function = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_graph": self._graph, "_function": None}
+
+    def __call__(self, *arguments: Any) -> list[np.ndarray]:
+        """Return the outputs."""
+        with (
+            GRAPH_LOCK,
+            pytensor.config.change_flags(mode="FAST_COMPILE"),
+            np.errstate(all="ignore"),
+        ):
+            function = self._function or pytensor.function(
+                *self._graph, mode=Mode("py", None), on_unused_input="ignore", accept_inplace=True
+            )
+            self._function = function
+            return [np.asarray(output) for output in function(*arguments)]
+
+
+class Detacher:
+    """Rewrites a model's expressions over plain tensors, with its data frozen.
+
+    Parameters
+    ----------
+    model
+    point
+        The model's initial point.
+    dropped
+        Free variables to leave out of the parameter vector.
+    swappable
+        Whether ``pm.Data`` stay inputs.
+    """
+
+    def __init__(
+        self, model: pm.Model, point: Mapping[str, np.ndarray], dropped: Collection, swappable: bool
+    ) -> None:
+        self._replacements: dict[Variable, Variable] = {}
+        parameters, pieces, size = [], [np.empty(0)], 0
+        for rv in model.free_RVs:
+            value = model.rvs_to_values[rv]
+            initial = np.asarray(point[value.name], dtype=value.dtype)
+            if rv in dropped:
+                self._replace(value, pt.constant(initial))
+                continue
+            symbol = pt.tensor(value.name, shape=initial.shape, dtype=value.dtype)
+            self._replace(value, symbol)
+            parameters.append(Parameter(rv.name, symbol, slice(size, size + prod(initial.shape))))
+            pieces.append(initial.ravel())
+            size += initial.size
+        data, defaults = {}, {}
+        for shared in model.data_vars if swappable else ():
+            if isinstance(shared, SharedVariable):
+                defaults[shared.name] = current = np.array(shared.get_value())
+                data[shared.name] = pt.tensor(shared.name, shape=current.shape, dtype=shared.dtype)
+                self._replace(shared, data[shared.name])
+        self.inputs = Inputs(tuple(parameters), np.concatenate(pieces), data, defaults)
+
+    def _replace(self, old: Variable, new: Variable) -> None:
+        self._replacements[old] = like(old, new)
+
+    def __call__(self, expressions: Iterable[Variable]) -> list[Variable]:
+        """Detach expressions that are written in terms of the model's value variables."""
+        tensors = [pt.as_tensor(e, allow_xtensor_conversion=True) for e in expressions]
+        if not tensors:
+            return []
+        for variable in graph_inputs(tensors):
+            is_data = isinstance(variable, SharedVariable) and not is_generator(variable)
+            if is_data and variable not in self._replacements:
+                self._replace(variable, _frozen(variable))
+        detached = clone_replace(tensors, self._replacements)
+        if any(isinstance(variable.type, XTensorType) for variable in ancestors(detached)):
+            detached = rewritten(detached, "lower_xtensor")
+        return detached
+
+
+def like(old: Variable, tensor: Variable) -> Variable:
+    """Give a tensor the named dimensions of the variable that it replaces, if that has any."""
+    if isinstance(old.type, XTensorType):
+        return xtensor_from_tensor(tensor, old.type.dims)
+    return tensor
+
+
+def _frozen(shared: SharedVariable) -> Variable:
+    value = shared.get_value()
+    if isinstance(shared.type, XTensorType) or isinstance(value, np.ndarray):
+        return pt.constant(np.array(value))
+    return shared.type.make_constant(value)
+
+
+def is_generator(variable: Variable) -> bool:
+    """Say whether a variable is a random number generator."""
+    return isinstance(variable.type, RandomType)
+
+
+def rewritten(expressions: Sequence[Variable], *rewrites: str) -> list[Variable]:
+    """Apply named rewrites to a copy of the expressions, which keeps their inputs."""
+    with GRAPH_LOCK:
+        return rewrite_graph(clone_replace(list(expressions)), include=rewrites, clone=False)

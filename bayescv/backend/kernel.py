@@ -1,0 +1,135 @@
+"""Turn a PyTensor graph into machine code that is cached on disk and runs without the GIL.
+
+PyTensor's own functions keep their data in shared state, and nutpie compiles a fresh wrapper for
+them in every process. Here every array, the model's data included, reaches the code through a table
+of addresses. So threads share one function, and its cache key ignores the values of the data.
+"""
+
+import hashlib
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor
+from nutpie.compile_pymc import address_as_void_pointer
+from pytensor.compile.aliasing import add_supervisor_to_fgraph
+from pytensor.compile.io import In
+from pytensor.compile.mode import get_mode
+from pytensor.graph import FunctionGraph, Variable
+from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
+from pytensor.tensor import TensorConstant
+
+from bayescv.backend.graphs import GRAPH_LOCK, is_generator
+
+# Smaller constants are shapes and scalars, which the compiler can use.
+_LIFTED_SIZE = 8
+_COMPILED: dict[str, Any] = {}
+
+
+class Table:
+    """The addresses of some arrays, which it keeps alive."""
+
+    def __init__(self, arrays: Sequence[np.ndarray]) -> None:
+        self._arrays = arrays
+        self.addresses = np.array([0, *(array.ctypes.data for array in arrays)], dtype=np.uint64)
+
+
+class Kernel:
+    """An optimised graph, to be called from a small driver.
+
+    Parameters
+    ----------
+    arguments
+        Inputs that the driver passes itself. Random generators among them advance in place.
+    tabled
+        Inputs, of fixed shape, that are read from the table.
+    outputs
+        What the graph computes.
+    """
+
+    def __init__(
+        self, arguments: Sequence[Variable], tabled: Sequence[Variable], outputs: Sequence[Variable]
+    ) -> None:
+        with GRAPH_LOCK, pytensor.config.change_flags(mode="NUMBA"):
+            self._graph = _optimise([*arguments, *tabled], outputs)
+            self._constants = _lift_constants(self._graph)
+        self._tabled = self._graph.inputs[len(arguments) :]
+
+    def table(self, values: Sequence[np.ndarray], extra: Sequence[np.ndarray] = ()) -> Table:
+        """Bind the tabled inputs. The driver finds ``extra`` from address ``self.first_extra``."""
+        arrays = []
+        for variable, value in zip(self._tabled, [*values, *self._constants], strict=True):
+            arrays.append(np.asarray(value, dtype=variable.type.dtype, order="C"))
+            if arrays[-1].shape != variable.type.shape:
+                raise ValueError(f"Expected shape {variable.type.shape}, got {arrays[-1].shape}.")
+        return Table([*arrays, *(np.ascontiguousarray(array, dtype=float) for array in extra)])
+
+    @property
+    def first_extra(self) -> int:
+        """The position in the table of the first array that is not an input of the graph."""
+        return len(self._tabled) + 1
+
+    def compile(self, template: str, build: Callable[[Callable, bool], Any], **fields: Any) -> Any:
+        """Compile a driver.
+
+        Parameters
+        ----------
+        template
+            Source of a function ``driver``. It calls ``graph(arguments, {tabled})``, and
+            ``{tabled}`` expands to views of the arrays in its variable ``table``.
+        build
+            Applies a Numba decorator to the function, with caching on or off.
+        **fields
+            Other values for the template.
+        """
+        views = (
+            f"carray(pointer(table[{i}]), {v.type.shape}, np.{np.dtype(v.type.dtype).name})"
+            for i, v in enumerate(self._tabled, start=1)
+        )
+        source = template.format(tabled=", ".join(views), **fields)
+        with GRAPH_LOCK, warnings.catch_warnings():
+            # Operations written in Python fall back to object mode, which is slow but right.
+            warnings.simplefilter("ignore")
+            graph, graph_key = numba_funcify_ensure_cache(self._graph)
+            if graph_key is None:
+                return build(_define(source, graph, None), False)
+            fastmath = pytensor.config.numba__fastmath
+            key = hashlib.sha256(f"{graph_key}{fastmath}{source}".encode()).hexdigest()
+            if key not in _COMPILED:
+                _COMPILED[key] = build(_define(source, graph, key), True)
+            return _COMPILED[key]
+
+
+def _define(source: str, graph: Callable, key: str | None) -> Callable:
+    scope: Mapping[str, Any] = {
+        "__name__": __name__,
+        "graph": graph,
+        "np": np,
+        "carray": numba.carray,
+        "pointer": address_as_void_pointer,
+    }
+    return compile_numba_function_src(source, "driver", scope, cache_key=key)
+
+
+def _optimise(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> FunctionGraph:
+    graph = FunctionGraph(list(inputs), list(outputs), clone=True)
+    specs = [In(variable, mutable=is_generator(variable)) for variable in graph.inputs]
+    add_supervisor_to_fgraph(graph, specs)
+    get_mode("NUMBA").including("random_make_inplace").optimizer.rewrite(graph)
+    return graph
+
+
+def _lift_constants(graph: FunctionGraph) -> list[np.ndarray]:
+    """Make inputs of the large constants. Done after optimising, so that folding has happened."""
+    used = dict.fromkeys(variable for node in graph.toposort() for variable in node.inputs)
+    values = []
+    for constant in used:
+        if isinstance(constant, TensorConstant) and constant.data.size > _LIFTED_SIZE:
+            stand_in = constant.type.clone(shape=constant.data.shape)()
+            graph.add_input(stand_in)
+            graph.replace(constant, stand_in)
+            values.append(np.ascontiguousarray(constant.data))
+    return values

@@ -1,0 +1,120 @@
+"""What every kind of likelihood shares: its elements, their rows and their weights."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayescv.backend.families import Family
+from bayescv.backend.graphs import Inputs
+from bayescv.backend.scale import Scale
+from bayescv.backend.terms import Term
+from bayescv.engine.protocol import Data, Densities, Forecast, Target
+from bayescv.records import Ragged, Response
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A term that is held out by row. A Potential, or an unscored response, has no family."""
+
+    term: Term
+    rows: np.ndarray
+    is_scored: bool
+    family: Family | None = None
+    scale: Scale | None = None
+
+    @property
+    def y(self) -> np.ndarray:
+        """The observed values on the original scale."""
+        return self.scale.y if self.scale else self.term.y
+
+
+class Likelihood(ABC):
+    """A model's log density, with a weight on each element of the terms that can be held out.
+
+    Attributes
+    ----------
+    weights : Variable
+        The symbol for the weights, with the parts laid end to end.
+    density : Variable
+        The weighted log posterior.
+    responses : tuple of Response
+    """
+
+    density: Variable
+    responses: tuple[Response, ...]
+
+    def __init__(self, inputs: Inputs, parts: Sequence[Part], n_rows: int) -> None:
+        self.inputs, self.parts, self.n_rows = inputs, tuple(parts), n_rows
+        self.rows = np.concatenate([part.rows for part in parts])
+        self.is_scored = np.concatenate([np.full(len(p.rows), p.is_scored) for p in parts])
+        self.weights = pt.tensor("weights", shape=self.rows.shape, dtype="float64")
+        self._scored = by_row(self.rows, self.is_scored, n_rows)
+
+    def weights_of(self, target: Target) -> np.ndarray:
+        """Return the weight of each element under a target."""
+        weights = target.train[self.rows].astype(float)
+        weights[self._scored.take(target.unit).values] = target.beta
+        return weights
+
+    def elements(self, units: Ragged) -> Ragged:
+        """Return the scored elements of each unit."""
+        return regroup(self._scored, units)
+
+    def can_temper(self, target: Target) -> bool:
+        """Say whether weights can express the density of the target's unit."""
+        return True
+
+    @abstractmethod
+    def evaluate(self, draws: np.ndarray, target: Target, units: Ragged) -> Densities:
+        """Evaluate the densities, on the modelled scale."""
+
+    @abstractmethod
+    def forecast(
+        self, draws: np.ndarray, target: Target, units: Ragged, repeats: int, seed: int
+    ) -> list[Forecast]:
+        """Predict each response in each unit, on the original scale."""
+
+    def _normal_forecast(
+        self, units: Ragged, mean: np.ndarray, sd: np.ndarray, data: Data, repeats: int, seed: int
+    ) -> list[Forecast]:
+        """Build the forecast of a single part from its conditional means and deviations."""
+        (part,), chosen = self.parts, self.elements(units)
+        samples = mean + sd * np.random.default_rng(seed).standard_normal((repeats, *mean.shape))
+        if part.scale:
+            samples = part.scale.transform(samples, chosen.values, data)
+            linear = part.scale.is_linear
+            mean = part.scale.transform(mean, chosen.values, data) if linear else samples.mean(0)
+        row, y = part.rows[chosen.values], part.y[chosen.values, 0]
+        return [Forecast(chosen.owners, row, y, mean[..., None], samples)]
+
+
+def by_row(rows: np.ndarray, chosen: np.ndarray, n_rows: int) -> Ragged:
+    """List the chosen elements of each row."""
+    grouped = Ragged.grouping(rows[chosen], n_rows)
+    return Ragged(np.flatnonzero(chosen)[grouped.values], grouped.offsets)
+
+
+def regroup(of_row: Ragged, units: Ragged) -> Ragged:
+    """Pool what belongs to each row into what belongs to each unit."""
+    pooled = of_row.take(units.values)
+    return Ragged(pooled.values, pooled.offsets[units.offsets])
+
+
+def sum_by_unit(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Sum runs of columns. An empty run gives zero."""
+    sizes = np.diff(offsets)
+    if (sizes == 1).all():
+        return values
+    sums = np.zeros((len(values), len(sizes)))
+    if sizes.any():
+        sums[:, sizes > 0] = np.add.reduceat(values, offsets[:-1][sizes > 0], axis=1)
+    return sums
+
+
+def without_nan(values: np.ndarray) -> np.ndarray:
+    """Turn NaN into -inf, in place. A sampler treats such points as having zero density too."""
+    return np.fmax(values, -np.inf, out=values)

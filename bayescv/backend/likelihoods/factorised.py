@@ -1,0 +1,66 @@
+"""A likelihood that is a sum of one log-density term for each element."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from bayescv.backend.batch import Batch
+from bayescv.backend.graphs import Inputs
+from bayescv.backend.likelihoods.base import (
+    Likelihood,
+    Part,
+    by_row,
+    regroup,
+    sum_by_unit,
+    without_nan,
+)
+from bayescv.backend.masking import checked_by_element, weighted_sum
+from bayescv.engine.protocol import Densities, Target
+from bayescv.records import Ragged
+
+_CHUNK = 4_000_000
+
+
+class Factorised(Likelihood):
+    """Weights multiply the terms, which ``densities`` gives for each part."""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        parts: Sequence[Part],
+        n_rows: int,
+        prior: Variable,
+        densities: Sequence[Variable],
+    ) -> None:
+        super().__init__(inputs, parts, n_rows)
+        terms = checked_by_element(densities, inputs)
+        shapes = [value.shape for value in inputs.evaluate(terms)]
+        self.density, start = prior, 0
+        for part, term, shape in zip(parts, terms, shapes, strict=True):
+            weights = self.weights[start : start + len(part.rows)].reshape(shape)
+            self.density += weighted_sum(pt.specify_shape(term, shape), weights, inputs)
+            start += len(part.rows)
+        flat = pt.concatenate([term.ravel() for term in terms])
+        known = pt.switch(self.weights > 0, flat, 0.0).sum()
+        self._terms = Batch(inputs, [prior, known, flat], [self.weights])
+        self._withheld = by_row(self.rows, ~self.is_scored, n_rows)
+
+    def evaluate(self, draws: np.ndarray, target: Target, units: Ragged) -> Densities:
+        """Evaluate the densities, on the modelled scale."""
+        scored, withheld = self.elements(units), regroup(self._withheld, units)
+        columns = np.concatenate([[0, 1], 2 + scored.values, 2 + withheld.values])
+        offsets = np.concatenate([[0, 1], 2 + scored.offsets])
+        if withheld.values.size:
+            offsets = np.append(offsets, offsets[-1] + withheld.offsets[1:])
+        known = target.train[self.rows]
+        # Large units are summed a few draws at a time; single elements need no summing.
+        step = len(draws) if len(columns) < len(offsets) else max(1, _CHUNK // len(columns))
+        chunks = [
+            sum_by_unit(self._terms(draws[i : i + step], columns, target.data, known), offsets)
+            for i in range(0, len(draws), step)
+        ]
+        sums = without_nan(chunks[0] if len(chunks) == 1 else np.concatenate(chunks))
+        scores, others = sums[:, 2 : 2 + len(units)], sums[:, 2 + len(units) :]
+        return Densities(sums[:, 0], sums[:, 1], scores, others if others.size else None)

@@ -1,0 +1,186 @@
+"""Run nutpie's NUTS on a weighted density that is compiled once."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+import nutpie
+import pyarrow
+import pytensor.tensor as pt
+from nutpie import _lib
+from nutpie.sample import CompiledModel
+from pytensor.graph import Variable
+
+from bayescv.backend.graphs import GRAPH_LOCK, Inputs
+from bayescv.backend.kernel import Kernel, Table
+from bayescv.engine.protocol import Chain, Data, Effort, Geometry, SamplingError
+
+# Above this many parameters, nutpie's low-rank adaptation costs more than it saves.
+_LOW_RANK_LIMIT = 50
+_DOUBLES = numba.types.CPointer(numba.float64)
+_DENSITY = numba.int64(numba.uint64, _DOUBLES, _DOUBLES, _DOUBLES, numba.types.voidptr)
+_EXPANSION = numba.int64(numba.uint64, numba.uint64, _DOUBLES, _DOUBLES, numba.types.voidptr)
+
+# The sampler works on standard points. `shape` packs a Geometry: the number of directions, the
+# centre, the scale, then each direction's stretch and vector. A positive return is a divergence.
+_DRIVER = """
+def driver(dim, z, gradient, value, address):
+    table = carray(address, {extra} + 1, np.uint64)
+    rank = int(carray(pointer(table[{extra}]), 1, np.float64)[0])
+    shape = carray(pointer(table[{extra}]), 1 + 2 * {d} + rank * ({d} + 1), np.float64)
+    x = np.empty({d})
+    for i in range({d}):
+        x[i] = z[i]
+    for k in range(rank):
+        at = 2 + 2 * {d} + k * ({d} + 1)
+        along = 0.0
+        for i in range({d}):
+            along += shape[at + i] * z[i]
+        for i in range({d}):
+            x[i] += shape[at - 1] * along * shape[at + i]
+    for i in range({d}):
+        x[i] = shape[1 + i] + shape[1 + {d} + i] * x[i]
+    try:
+        density, slope = graph(x, {tabled})
+    except Exception:
+        return 1
+    value[0] = density.item()
+    total = value[0]
+    for i in range({d}):
+        gradient[i] = shape[1 + {d} + i] * slope[i]
+        total += slope[i]
+    for k in range(rank):
+        at = 2 + 2 * {d} + k * ({d} + 1)
+        along = 0.0
+        for i in range({d}):
+            along += shape[at + i] * gradient[i]
+        for i in range({d}):
+            gradient[i] += shape[at - 1] * along * shape[at + i]
+    return 0 if np.isfinite(total) else 4
+"""
+
+
+class Nuts:
+    """Samples ``density``, a function of the parameters and of ``weights``."""
+
+    def __init__(self, inputs: Inputs, density: Variable, weights: Variable) -> None:
+        self._inputs, self._density, self._weights = inputs, density, weights
+        self._compiled: tuple[Kernel, Any] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_compiled": None}
+
+    def sample(
+        self,
+        weights: np.ndarray,
+        data: Data,
+        effort: Effort,
+        start: np.ndarray,
+        geometry: Geometry | None,
+        seed: int,
+        check: Callable[[], None],
+    ) -> Chain:
+        """Run one chain."""
+        size = len(start)
+        low_rank = geometry is None and size <= _LOW_RANK_LIMIT
+        geometry = geometry or Geometry(
+            np.zeros(size), np.ones(size), np.empty((0, size)), start[:0]
+        )
+        directions = np.column_stack([geometry.stretch, geometry.basis]).ravel()
+        packed = np.concatenate(
+            [[len(geometry.stretch)], geometry.centre, geometry.scale, directions]
+        )
+        kernel, density = self._compiled or self._compile()
+        table = kernel.table([*self._inputs.values(data), weights], [packed])
+        running = nutpie.sample(
+            _Bound(density, table, geometry.backward(start)),
+            draws=effort.draws,
+            tune=effort.tune,
+            target_accept=effort.target_accept,
+            maxdepth=effort.max_depth,
+            adaptation="low_rank" if low_rank else "diag",
+            chains=1,
+            cores=1,
+            seed=seed,
+            progress_bar=False,
+            return_raw_trace=True,
+            blocking=False,
+        )
+        (points,), (statistics,) = _finish(running, check).get_arrow_trace()
+        standard = np.asarray(pyarrow.array(points.column("z")).flatten()).reshape(-1, size)
+        diverging = np.asarray(statistics.column("diverging"))
+        return Chain(geometry.forward(standard[effort.tune :]), diverging[effort.tune :])
+
+    def _compile(self) -> tuple[Kernel, Any]:
+        with GRAPH_LOCK:
+            if self._compiled is None:
+                slopes = pt.grad(self._density, self._inputs.symbols, disconnected_inputs="ignore")
+                gradient = pt.concatenate([slope.ravel() for slope in slopes]).astype("float64")
+                vector, outputs = self._inputs.flatten([self._density, gradient])
+                kernel = Kernel([vector], [*self._inputs.data.values(), self._weights], outputs)
+                size = len(self._inputs.initial)
+                density = kernel.compile(_DRIVER, _as_c_function, d=size, extra=kernel.first_extra)
+                self._compiled = kernel, density
+            return self._compiled
+
+
+def _as_c_function(function: Callable, cached: bool) -> Any:
+    return numba.cfunc(_DENSITY, cache=cached, fastmath={"reassoc", "contract"})(function)
+
+
+def _finish(running: Any, check: Callable[[], None]) -> Any:
+    """Wait for a chain. nutpie's blocking call would swallow Ctrl-C and return a short trace."""
+    while True:
+        try:
+            check()
+            return running.wait(timeout=0.1)
+        except TimeoutError:
+            continue
+        except RuntimeError as error:
+            raise SamplingError(str(error).splitlines()[0]) from error
+        except BaseException:
+            running.cancel()
+            raise
+
+
+@cache
+def _identity() -> Any:
+    """Compile the function by which nutpie turns a point into a draw."""
+
+    def copy(size: int, _: int, point: Any, out: Any, __: Any) -> int:
+        for i in range(size):
+            out[i] = point[i]
+        return 0
+
+    return numba.cfunc(_EXPANSION, cache=True)(copy)
+
+
+class _Bound(CompiledModel):
+    """A compiled density with its data and starting point, in the form that nutpie samples."""
+
+    def __init__(self, density: Any, table: Table, start: np.ndarray) -> None:
+        self._density, self._table, self._start = density, table, start
+
+    @property
+    def n_dim(self) -> int:
+        return len(self._start)
+
+    def _make_sampler(self, settings: Any, _: np.ndarray, cores: int, *options: Any) -> Any:
+        size, sizes = self.n_dim, {"i": self.n_dim}
+        model = _lib.PyMcModel(
+            _lib.LogpFunc(self._density.address, self._table.addresses.ctypes.data, self),
+            _lib.ExpandFunc(size, size, _identity().address, 0, self),
+            _lib.PyVariable.new_variables(["z"], ["float64"], [(size,)], sizes, {"z": ["i"]}),
+            size,
+            sizes,
+            {},
+            self._nudged,
+            None,
+        )
+        return _lib.PySampler.from_pymc(settings, cores, model, *options)
+
+    def _nudged(self, seed: int) -> np.ndarray:
+        """Move the start a little: nutpie refuses a point where any slope is exactly zero."""
+        return self._start + 1e-6 * np.random.default_rng(seed).standard_normal(self.n_dim)

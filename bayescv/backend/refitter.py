@@ -1,0 +1,190 @@
+"""The engine's view of a PyMC model: graphs alone, which any process can compile."""
+
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pytensor
+from pytensor.graph import graph_inputs
+from pytensor.tensor import TensorConstant
+
+from bayescv.backend.leaks import known_rows
+from bayescv.backend.likelihoods import Likelihood
+from bayescv.backend.likelihoods.base import sum_by_unit
+from bayescv.backend.nuts import Nuts
+from bayescv.backend.scale import changed_response_error
+from bayescv.backend.starts import disperse
+from bayescv.backend.steps import Steps
+from bayescv.engine.protocol import Chain, Data, Densities, Effort, Forecast, Geometry, Target
+from bayescv.errors import BayesCVError, listing
+from bayescv.records import Ragged, Response
+
+
+@dataclass(frozen=True, eq=False)
+class PyMCRefitter:
+    """Implements ``engine.protocol.Refitter``.
+
+    Attributes
+    ----------
+    likelihood
+    nuts, steps
+        The two samplers. Each compiles when first used.
+    from_prior
+        A few draws from the prior.
+    responses, flat
+        As in the protocol.
+    reads, time
+        Pairs (reader, source) of rows through which a prediction could see a held-out response,
+        and each row's rank in time.
+    """
+
+    likelihood: Likelihood
+    nuts: Nuts
+    steps: Steps
+    from_prior: np.ndarray
+    responses: tuple[Response, ...]
+    flat: np.ndarray
+    reads: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
+    time: np.ndarray | None = None
+
+    @property
+    def n_values(self) -> int:
+        """The number of scalar observations."""
+        return sum(max(part.y.size, len(part.rows)) for part in self.likelihood.parts)
+
+    @property
+    def discrete(self) -> np.ndarray:
+        """The mask of the integer parameters."""
+        return self.likelihood.inputs.discrete
+
+    @property
+    def withholds(self) -> bool:
+        """Whether some responses are held out but not scored."""
+        return not self.likelihood.is_scored.all()
+
+    def dispersed(self, n_points: int, rng: np.random.Generator) -> np.ndarray:
+        """Return the initial point, then others far from it."""
+        return disperse(self.likelihood.inputs, self.from_prior, n_points, rng)
+
+    def can_temper(self, target: Target) -> bool:
+        """Say whether the target can be sampled with beta above 0."""
+        return self.likelihood.can_temper(target)
+
+    def sample(
+        self,
+        target: Target,
+        effort: Effort,
+        start: np.ndarray,
+        geometry: Geometry | None,
+        seed: int,
+        check: Callable[[], None],
+    ) -> Chain:
+        """Run one chain."""
+        if not start.size:
+            return Chain(np.empty((effort.draws, 0)), np.zeros(effort.draws, bool))
+        if self.discrete.any() and effort.backend == "nutpie":
+            raise BayesCVError("nutpie cannot sample discrete parameters. Leave backend= unset.")
+        sampler = self.steps if self.discrete.any() or effort.backend == "pymc" else self.nuts
+        weights = self.likelihood.weights_of(target)
+        return sampler.sample(weights, target.data, effort, start, geometry, seed, check)
+
+    def evaluate(self, draws: np.ndarray, target: Target, units: Ragged) -> Densities:
+        """Evaluate the densities, with scores on the original scale."""
+        densities = self.likelihood.evaluate(draws, target, units)
+        if not any(part.scale for part in self.likelihood.parts):
+            return densities
+        jacobians = self._jacobians(target.data) if target.data else self._default_jacobians
+        chosen = self.likelihood.elements(units)
+        gains = sum_by_unit(jacobians[None, chosen.values], chosen.offsets)
+        return replace(densities, scores=densities.scores + gains)
+
+    def _jacobians(self, data: Data) -> np.ndarray:
+        parts = self.likelihood.parts
+        return np.concatenate(
+            [p.scale.log_jacobian(data) if p.scale else 0 * p.rows for p in parts]
+        )
+
+    @cached_property
+    def _default_jacobians(self) -> np.ndarray:
+        return self._jacobians({})
+
+    def forecast(
+        self, draws: np.ndarray, target: Target, units: Ragged, repeats: int, seed: int
+    ) -> list[Forecast]:
+        """Predict each response, leaving NaN where an input is a held-out response."""
+        forecasts = self.likelihood.forecast(draws, target, units, repeats, seed)
+        if self.time is None:
+            return forecasts
+        reader, source = self.reads.T
+        tainted = reader[~known_rows(target.train, self.time)[source]]
+        return [_blanked(forecast, np.isin(forecast.row, tainted)) for forecast in forecasts]
+
+    def checked_data(self, prepared: Mapping) -> Data:
+        """Validate what the user's ``prepare`` returned."""
+        inputs = self.likelihood.inputs
+        if not isinstance(prepared, Mapping):
+            raise BayesCVError(
+                f"prepare must return a dict of pm.Data name -> array; got {type(prepared).__name__}."
+            )
+        data = dict(
+            _checked_value(inputs.defaults, name, value) for name, value in prepared.items()
+        )
+        for part in self.likelihood.parts:
+            if part.scale:
+                part.scale.log_jacobian(data)
+            elif part.term.value is not None:
+                sources = set(graph_inputs([part.term.value]))
+                touched = [name for name in data if inputs.data[name] in sources]
+                if any(not np.array_equal(data[name], inputs.defaults[name]) for name in touched):
+                    raise changed_response_error(part.term.name)
+        return data
+
+    def fingerprint(self) -> str:
+        """Digest the graphs and their data, and also their values, in case an Op hides code."""
+        inputs, likelihood = self.likelihood.inputs, self.likelihood
+        graphs = [likelihood.density, *(p.term.distribution for p in likelihood.parts if p.family)]
+        text = pytensor.dprint(graphs, file="str", id_type="int")
+        digest = hashlib.sha256(re.sub(r"0x[0-9A-Fa-f]+", "", text).encode())
+        everything = Target(np.ones(likelihood.n_rows, bool))
+        probes = self.dispersed(4, np.random.default_rng(0))
+        densities = self.evaluate(probes, everything, Ragged.singles(np.arange(likelihood.n_rows)))
+        constants = [v.data for v in graph_inputs(graphs) if isinstance(v, TensorConstant)]
+        observed = [array for part in likelihood.parts for array in (part.y, part.rows)]
+        values = [densities.prior, densities.scores, probes, likelihood.is_scored, self.reads]
+        for array in [*constants, *inputs.defaults.values(), *observed, *values]:
+            digest.update(np.ascontiguousarray(array).tobytes())
+        return digest.hexdigest()
+
+
+def _blanked(forecast: Forecast, blank: np.ndarray) -> Forecast:
+    expectation = np.where(blank[:, None], np.nan, forecast.expectation)
+    samples = None if forecast.samples is None else np.where(blank, np.nan, forecast.samples)
+    return replace(forecast, expectation=expectation, samples=samples)
+
+
+def _checked_value(
+    defaults: Mapping[str, np.ndarray], name: str, value: object
+) -> tuple[str, np.ndarray]:
+    matches = [known for known in defaults if name in (known, known.rpartition("::")[2])]
+    if len(matches) != 1:
+        raise BayesCVError(
+            f"prepare returned {name!r}, which is not a pm.Data of the model (it has "
+            f"{listing(map(repr, defaults), 10) or 'none'}). Wrap that array in pm.Data."
+        )
+    old, new = defaults[matches[0]], np.asarray(value)
+    if new.shape != old.shape:
+        raise BayesCVError(
+            f"prepare returned {name!r} with shape {new.shape}, but the model's has {old.shape}. "
+            "Learn from the training rows, then transform every row."
+        )
+    if new.dtype.kind not in "biuf" or (np.isnan(new) & ~np.isnan(old)).any():
+        raise BayesCVError(f"prepare returned {name!r} with NaN or text in it. Return numbers.")
+    if old.dtype.kind != "f" and (new.astype(old.dtype) != new).any():
+        raise BayesCVError(
+            f"prepare returned values of {name!r} that do not fit its type, {old.dtype}. Create "
+            "that pm.Data from a float array."
+        )
+    return matches[0], new.astype(old.dtype)

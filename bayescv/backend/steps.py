@@ -1,0 +1,119 @@
+"""Sample a weighted density with PyMC's own step methods, as discrete parameters need."""
+
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+from pymc.exceptions import SamplingError as PyMCSamplingError
+from pymc.step_methods.step_sizes import DualAverageAdaptation
+from pytensor.graph import Variable, clone_replace
+
+from bayescv.backend.graphs import GRAPH_LOCK, Inputs, Parameter
+from bayescv.engine.protocol import Chain, Data, Effort, Geometry, SamplingError
+
+# Step methods keep their state in themselves, and are bound by the GIL in any case.
+_STEPPING = threading.Lock()
+
+
+class Steps:
+    """Samples ``density``, a function of the parameters and of ``weights``.
+
+    ``categories`` gives the number of values of each Bernoulli or categorical parameter. Those get
+    Gibbs updates, other integers get Metropolis, and the rest get NUTS.
+    """
+
+    def __init__(
+        self, inputs: Inputs, density: Variable, weights: Variable, categories: Mapping[str, int]
+    ) -> None:
+        self._inputs, self._density, self._weights = inputs, density, weights
+        self._categories = categories
+        self._compiled: tuple[pm.CompoundStep, Any, list[Variable]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_compiled": None}
+
+    def sample(
+        self,
+        weights: np.ndarray,
+        data: Data,
+        effort: Effort,
+        start: np.ndarray,
+        geometry: Geometry | None,
+        seed: int,
+        check: Callable[[], None],
+    ) -> Chain:
+        """Run one chain."""
+        parameters = self._inputs.parameters
+        point = self._point(start)
+        chain = Chain(np.empty((effort.draws, len(start))), np.zeros(effort.draws, bool))
+        with _STEPPING, np.errstate(all="ignore"):
+            step = self._reset([*self._inputs.values(data), weights], effort, seed)
+            for i in range(-effort.tune, effort.draws):
+                check()
+                if i == 0:
+                    step.stop_tuning()
+                try:
+                    point, statistics = step.step(point)
+                except PyMCSamplingError as error:
+                    raise SamplingError(str(error).splitlines()[0]) from error
+                if i >= 0:
+                    chain.draws[i] = np.concatenate(
+                        [point[p.symbol.name].ravel() for p in parameters]
+                    )
+                    chain.diverging[i] = any(each.get("diverging") for each in statistics)
+        return chain
+
+    def _point(self, vector: np.ndarray) -> dict[str, np.ndarray]:
+        names = [symbol.name for symbol in self._inputs.symbols]
+        return dict(zip(names, self._inputs.split(vector), strict=True))
+
+    def _reset(self, values: list[np.ndarray], effort: Effort, seed: int) -> pm.CompoundStep:
+        """Put the step methods in a state that owes nothing to earlier chains."""
+        self._compiled = self._compiled or self._compile()
+        step, pristine, shared = self._compiled
+        for variable, value in zip(shared, values, strict=True):
+            variable.set_value(np.asarray(value, dtype=variable.dtype))
+        step.sampling_state = pristine
+        step.set_rng(np.random.default_rng(seed))
+        for method in step.methods:
+            if isinstance(method, pm.NUTS):
+                method.target_accept = effort.target_accept
+                method.max_treedepth = effort.max_depth
+                method.step_adapt = DualAverageAdaptation(
+                    method.step_size, effort.target_accept, gamma=0.05, k=0.75, t0=10
+                )
+        return step
+
+    def _compile(self) -> tuple[pm.CompoundStep, Any, list[Variable]]:
+        """Build a stand-in model of flat variables, with the whole density as its Potential."""
+        tabled = [*self._inputs.data.values(), self._weights]
+        values = [*self._inputs.defaults.values(), np.ones(self._weights.type.shape)]
+        shared = [pytensor.shared(value, shape=value.shape) for value in values]
+        with GRAPH_LOCK, warnings.catch_warnings(action="ignore"), pm.Model(model=None):
+            flat = {p.symbol: self._stand_in(p) for p in self._inputs.parameters}
+            replacements = flat | dict(zip(tabled, shared, strict=True))
+            pm.Potential("density", clone_replace(self._density, replacements))
+            options = {"initial_point": self._point(self._inputs.initial)}
+            continuous = [rv for rv in flat.values() if rv.dtype.startswith("float")]
+            methods = [pm.NUTS(continuous, **options)] if continuous else []
+            for parameter in self._inputs.parameters:
+                rv = flat[parameter.symbol]
+                if parameter.name in self._categories:
+                    methods.append(pm.CategoricalGibbsMetropolis([rv], **options))
+                elif rv not in continuous:
+                    methods.append(pm.Metropolis([rv], **options))
+        step = pm.CompoundStep(methods)
+        return step, step.sampling_state, shared
+
+    def _stand_in(self, parameter: Parameter) -> Variable:
+        name, shape = parameter.symbol.name, parameter.shape
+        if parameter.name in self._categories:
+            count = self._categories[parameter.name]
+            return pm.Categorical(name, np.full(count, 1 / count), shape=shape)
+        if parameter.symbol.dtype.startswith("float"):
+            return pm.Flat(name, shape=shape)
+        return pm.DiscreteUniform(name, -(2**52), 2**52, shape=shape)

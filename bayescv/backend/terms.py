@@ -1,0 +1,181 @@
+"""Read one observed variable, or likelihood Potential, as a list of log-density terms."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Enum, auto
+from math import prod
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
+from pymc.logprob.utils import replace_rvs_by_values
+from pytensor.graph import Variable, clone_replace, graph_inputs
+from pytensor.tensor.random.basic import MvNormalRV
+from pytensor.xtensor.type import XTensorType
+
+from bayescv.backend.graphs import Detacher, is_generator
+from bayescv.backend.masking import unchecked
+from bayescv.backend.roles import whole_name
+from bayescv.errors import BayesCVError
+
+
+class Structure(Enum):
+    """How a variable's elements depend on each other, given the parameters."""
+
+    INDEPENDENT = auto()
+    GAUSSIAN = auto()
+    AUTOREGRESSIVE = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """An observed variable or a Potential, as E elements that can each be held out.
+
+    Attributes
+    ----------
+    name : str
+    structure : Structure
+    shape, dims : tuple
+        Of the whole array of elements, missing ones included. A dimension with no name is None.
+    cells : ndarray, shape (E,)
+        The flat position of each element in that array.
+    density : Variable
+        The log density as PyMC gives it: E values, or one number for a dependent structure.
+    y : ndarray, shape (E, components)
+        The observed values. A Potential has no components.
+    value : Variable, optional
+        The observed values, as the density reads them.
+    distribution : Variable, optional
+        The response as a random variable, given the parameters.
+    drawn : ndarray, shape (E, components)
+        The flat position of each observed value in a draw from ``distribution``.
+    """
+
+    name: str
+    structure: Structure
+    shape: tuple[int, ...]
+    dims: tuple[str | None, ...]
+    cells: np.ndarray
+    density: Variable
+    y: np.ndarray
+    value: Variable | None
+    distribution: Variable | None
+    drawn: np.ndarray
+
+
+def read_term(
+    model: pm.Model, variable: Variable, density: Variable, detach: Detacher, held: Collection
+) -> Term:
+    """Read a variable, whose log density is given. ``held`` are the variables to be predicted."""
+    name = whole_name(model, variable)
+    dims = tuple(model.named_vars_to_dims.get(name, ()))
+    if isinstance(density.type, XTensorType):
+        dims = tuple(dim for dim in variable.type.dims if dim in density.type.dims)
+        density = density.transpose(*dims)
+    (detached,) = detach([density])
+    _refuse_random(name, detached)
+    shape = tuple(detach.inputs.evaluate(unchecked([detached]))[0].shape)
+    if variable in model.potentials:
+        if not shape:
+            raise _joint_error(name)
+        nothing = np.empty((prod(shape), 0), int)
+        cells = np.arange(prod(shape))
+        structure, dims = Structure.INDEPENDENT, _padded(dims, shape)
+        return Term(name, structure, shape, dims, cells, detached, nothing, None, None, nothing)
+    return _read_observed(model, variable, detached, shape, dims, detach, held)
+
+
+def _read_observed(
+    model: pm.Model,
+    rv: Variable,
+    density: Variable,
+    shape: tuple[int, ...],
+    dims: tuple[str, ...],
+    detach: Detacher,
+    held: Collection,
+) -> Term:
+    name = whole_name(model, rv)
+    is_partial = isinstance(rv.owner.op, PartialObservedRV)
+    source, observed = rv.owner.inputs[0] if is_partial else rv, model.rvs_to_values[rv]
+    if isinstance(rv.type, XTensorType) and rv.type.dims[: len(dims)] != dims:
+        source, observed = source.transpose(*dims, ...), observed.transpose(*dims, ...)
+    distribution, value = detach([_conditional(model, source, held), observed])
+    y = detach.inputs.evaluate([value])[0].astype(float)
+    places = (
+        np.arange(y.size).reshape(y.shape) if name == rv.name else _places(model, rv, y, detach)
+    )
+
+    n_core = source.owner.op.ndim_supp if is_partial else y.ndim - len(shape)
+    structure = Structure.INDEPENDENT
+    if places.ndim == n_core > 0:
+        structure, n_core = _joint_structure(name, distribution, places), 0
+    elif is_partial and n_core:
+        raise BayesCVError(
+            f"Some rows of {name!r} are only partly observed, and their missing entries cannot be "
+            "integrated out. Drop those rows, or give each column its own observed variable."
+        )
+    elif n_core < 0 or y.shape[: len(shape)] != shape:
+        raise _joint_error(name)
+    whole = places.shape[: places.ndim - n_core]
+    by_cell = places.reshape(prod(whole), -1)
+    cells = np.flatnonzero(by_cell[:, 0] >= 0)
+    drawn = np.arange(places.size).reshape(by_cell.shape)[cells] if is_partial else by_cell[cells]
+    values = y.ravel()[by_cell[cells]]
+    dims = _padded(dims, whole)
+    return Term(name, structure, whole, dims, cells, density, values, value, distribution, drawn)
+
+
+def _padded(dims: tuple[str, ...], shape: tuple[int, ...]) -> tuple[str | None, ...]:
+    return (*dims, *[None] * len(shape))[: len(shape)]
+
+
+def _conditional(model: pm.Model, expression: Variable, held: Collection) -> Variable:
+    """Fix every model variable at its value, except those that are to be predicted."""
+    fixed = {rv: value for rv, value in model.rvs_to_values.items() if rv not in held}
+    transforms = {rv: model.rvs_to_transforms[rv] for rv in fixed}
+    return replace_rvs_by_values([expression], rvs_to_values=fixed, rvs_to_transforms=transforms)[0]
+
+
+def _places(model: pm.Model, rv: Variable, y: np.ndarray, detach: Detacher) -> np.ndarray:
+    """For each entry of a variable with missing values, give its position in y, or -1."""
+    name = whole_name(model, rv)
+    missing = model[f"{name}_unobserved"]
+    (missing_shape,) = detach.inputs.evaluate(detach(model.replace_rvs_by_values([missing.shape])))
+    markers = {
+        rv: pt.constant(np.arange(y.size).reshape(y.shape).astype(rv.dtype)),
+        missing: pt.constant(np.full(missing_shape, -1, missing.dtype)),
+    }
+    joined = model.replace_rvs_by_values([clone_replace(model[name], markers)])
+    return detach.inputs.evaluate(detach(joined))[0].astype(int)
+
+
+def _joint_structure(name: str, distribution: Variable, places: np.ndarray) -> Structure:
+    op = distribution.owner.op
+    if places.ndim == 1 and isinstance(op, MvNormalRV):
+        return Structure.GAUSSIAN
+    if places.ndim == 1 and isinstance(op, AutoRegressiveRV | RandomWalkRV):
+        if (places < 0).any():
+            raise BayesCVError(
+                f"The series {name!r} has missing values, which later values depend on. Write it "
+                "as a latent series with a separate observed variable."
+            )
+        return Structure.AUTOREGRESSIVE
+    raise _joint_error(name)
+
+
+def _joint_error(name: str) -> BayesCVError:
+    return BayesCVError(
+        f"The likelihood {name!r} is one joint number, not a value for each observation, so no "
+        "observation can be held out. Write it with one log density for each row. Of joint "
+        "likelihoods, only MvNormal, AR and GaussianRandomWalk are supported."
+    )
+
+
+def _refuse_random(name: str, density: Variable) -> None:
+    if any(map(is_generator, graph_inputs([density]))):
+        raise BayesCVError(
+            f"The log density of {name!r} is random, as under pm.Minibatch or pm.Simulator, so it "
+            "cannot be scored. Use the exact likelihood of all the data."
+        )

@@ -1,0 +1,1 @@
+"""The statistics: from a model that can be refitted to held-out scores with honest errors."""

@@ -1,0 +1,78 @@
+"""The optimal bridge between two temperatures (Bennett 1976; Meng & Wong 1996)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import log_expit
+
+from bayescv.engine.batches import Batched, shares
+
+
+@dataclass(frozen=True, eq=False)
+class Span:
+    """The log ratio of the evidence at two values of beta.
+
+    Attributes
+    ----------
+    value : float
+    lower_errors, upper_errors : ndarray
+        Its errors by batch, from the draws at each end.
+    shared : float
+        The effective number of draws that could have come from either end.
+    overlap : float
+        The same on a scale from 0 to 1, where 1 means that the ends are the same distribution.
+    split : float, optional
+        How far along the span a further temperature would help most; None if it would not.
+    """
+
+    value: float
+    lower_errors: np.ndarray
+    upper_errors: np.ndarray
+    shared: float
+    overlap: float
+    split: float | None
+
+
+def bridge(lower: Batched, upper: Batched, width: float) -> Span:
+    """Estimate a span from a unit's log-likelihood at draws from each end."""
+    low, high = width * lower.values, width * upper.values
+    if not np.isfinite(low).any():
+        # No draw reached the support of the upper end. Counting one gives an upper bound.
+        low = np.append(low[1:], high.min())
+    odds = np.log(len(high) / len(low))
+
+    def memberships(ratio: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each draw, the log probability that it came from the other end."""
+        return log_expit(low - ratio + odds), log_expit(ratio - high - odds)
+
+    def imbalance(ratio: float) -> float:
+        up, down = memberships(ratio)
+        return _log_sum(up) - _log_sum(down)
+
+    finite = low[np.isfinite(low)]
+    ends = sorted([np.median(finite), np.median(high)])
+    value = brentq(imbalance, ends[0] - 30, ends[1] + 30, xtol=1e-6, maxiter=2000)
+    up, down = memberships(value)
+    shared = float(np.exp(_log_sum(up)))
+    return Span(
+        value,
+        shares(np.exp(up - up.max()), lower.edges),
+        -shares(np.exp(down - down.max()), upper.edges),
+        shared,
+        shared * (1 / len(low) + 1 / len(high)),
+        _midpoint(finite, high),
+    )
+
+
+def _log_sum(values: np.ndarray) -> float:
+    peak = values.max()
+    return peak + np.log(np.exp(values - peak).sum())
+
+
+def _midpoint(low: np.ndarray, high: np.ndarray) -> float | None:
+    """Halve the distance between the ends, taking 1 / sd to be linear in beta, as for a normal."""
+    (a, b, c), (d, e, f) = (np.quantile(each, [0.16, 0.5, 0.84]) for each in (low, high))
+    if len(low) < 10 or e - b < 0.5:
+        return None  # The ends differ in their support, which tempering cannot change.
+    return float(np.clip(1 / (1 + np.sqrt((c - a + 1e-9) / (f - d + 1e-9))), 1e-3, 0.9))

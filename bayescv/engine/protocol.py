@@ -1,0 +1,166 @@
+"""What the engine needs from a model. A conjugate model with exact draws can supply it too."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from bayescv.records import Ragged, Response
+
+Data = Mapping[str, np.ndarray]
+"""Values that replace a model's data for one training set."""
+
+
+class SamplingError(Exception):
+    """The sampler could not start."""
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """The density prior x p(y_train | theta) x p(y_unit | y_train, theta) ** beta."""
+
+    train: np.ndarray
+    unit: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
+    beta: float = 0.0
+    data: Data = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How long, and how carefully, to run each chain."""
+
+    draws: int
+    tune: int
+    target_accept: float = 0.8
+    max_depth: int = 10
+    backend: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """A linear map under which a posterior is roughly a standard normal.
+
+    A standard point z stands for ``centre + scale * (z + basis.T @ (stretch * (basis @ z)))``.
+    """
+
+    centre: np.ndarray
+    scale: np.ndarray
+    basis: np.ndarray
+    stretch: np.ndarray
+
+    def forward(self, standard: np.ndarray) -> np.ndarray:
+        """Map standard points to parameters."""
+        bent = standard + (standard @ self.basis.T * self.stretch) @ self.basis
+        return self.centre + self.scale * bent
+
+    def backward(self, point: np.ndarray) -> np.ndarray:
+        """Map parameters to standard points."""
+        bent = (point - self.centre) / self.scale
+        return bent - (bent @ self.basis.T * (self.stretch / (1 + self.stretch))) @ self.basis
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """One chain's draws, of shape (draws, parameters), on the unconstrained scale."""
+
+    draws: np.ndarray
+    diverging: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Densities:
+    """Log densities at each of S draws. None is NaN.
+
+    Attributes
+    ----------
+    prior : ndarray, shape (S,)
+        Everything that stays in every fit.
+    known : ndarray, shape (S,)
+        The likelihood of the known rows.
+    scores : ndarray, shape (S, units)
+        The scored responses of each unit, given the known rows outside it.
+    withheld : ndarray, shape (S, units), optional
+        Responses that are held out with the unit but not scored.
+    """
+
+    prior: np.ndarray
+    known: np.ndarray
+    scores: np.ndarray
+    withheld: np.ndarray | None = None
+
+    @property
+    def removed(self) -> np.ndarray:
+        """All that leaves the likelihood when a unit is held out."""
+        return self.scores if self.withheld is None else self.scores + self.withheld
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """One response's predictions for the n scalar observations in some units, at T draws.
+
+    Attributes
+    ----------
+    unit, row, y : ndarray, shape (n,)
+        For each observation: its position among the units asked for, its data row, its value.
+    expectation : ndarray, shape (T, n, 1 or classes)
+        The conditional mean or class probabilities; NaN where there is none.
+    samples : ndarray, shape (repeats, T, n), optional
+        Draws of the response. Classes need none.
+    """
+
+    unit: np.ndarray
+    row: np.ndarray
+    y: np.ndarray
+    expectation: np.ndarray
+    samples: np.ndarray | None
+
+
+class Refitter(Protocol):
+    """A model whose rows can be held out. Every method is pure, and safe to call from threads.
+
+    Attributes
+    ----------
+    responses : tuple of Response
+    n_values : int
+        The number of scalar observations, which sets what an evaluation costs.
+    flat : ndarray of bool, shape (parameters,)
+        Parameters with an improper prior.
+    discrete : ndarray of bool, shape (parameters,)
+    withholds : bool
+        Whether holding a row out also removes responses that are not scored.
+    """
+
+    responses: tuple[Response, ...]
+    n_values: int
+    flat: np.ndarray
+    discrete: np.ndarray
+    withholds: bool
+
+    def dispersed(self, n_points: int, rng: np.random.Generator) -> np.ndarray:
+        """Return the model's own initial point, then others far from it and from each other."""
+
+    def can_temper(self, target: Target) -> bool:
+        """Say whether the target can be sampled with beta above 0."""
+
+    def sample(
+        self,
+        target: Target,
+        effort: Effort,
+        start: np.ndarray,
+        geometry: Geometry | None,
+        seed: int,
+        check: Callable[[], None],
+    ) -> Chain:
+        """Run one chain, calling ``check`` often: it raises when the run must stop."""
+
+    def evaluate(self, draws: np.ndarray, target: Target, units: Ragged) -> Densities:
+        """Evaluate the densities, with the target's training rows as the known ones."""
+
+    def forecast(
+        self, draws: np.ndarray, target: Target, units: Ragged, repeats: int, seed: int
+    ) -> list[Forecast]:
+        """Predict each response in each unit, given the target's training rows outside it."""
+
+    def fingerprint(self) -> str:
+        """Return a digest that changes with the prior, the likelihood or the data."""

@@ -1,0 +1,102 @@
+"""A full fit that the user already has, and the check that it is of this model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from bayescv.engine.batches import N_BATCHES, Batched
+from bayescv.engine.protocol import Refitter, Target
+from bayescv.engine.starts import log_posterior
+from bayescv.errors import BayesCVError
+
+_CHECKED_DRAWS = 400
+_DIRECTIONS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class SuppliedFit:
+    """A trace, as plain arrays. Those of draws start with the axes (chains, draws).
+
+    Attributes
+    ----------
+    rows
+        The mask of the rows that it was fitted to.
+    chains
+        The unconstrained parameters.
+    diverging
+    recorded
+        The log density that the sampler recorded, if it can be compared with ours.
+    variables
+        Every variable of the posterior, from which ArviZ judges the draws' efficiency.
+    """
+
+    rows: np.ndarray
+    chains: np.ndarray
+    diverging: np.ndarray
+    recorded: np.ndarray | None
+    variables: Sequence[np.ndarray]
+
+    def verify(self, refitter: Refitter) -> None:
+        """Refuse draws that are not from the model's posterior."""
+        target = Target(self.rows)
+        if self.diverging.size < 5 * N_BATCHES:
+            raise BayesCVError(
+                f"The trace has {self.diverging.size} draws, too few to judge. Sample at least "
+                f"{5 * N_BATCHES}, or leave trace= out."
+            )
+        kept = slice(None, None, max(1, self.diverging.size // _CHECKED_DRAWS))
+        draws = np.concatenate(self.chains)[kept]
+        density = log_posterior(refitter, target, draws)
+        if not np.isfinite(density).all():
+            matches = False
+        elif self.recorded is None:
+            matches = _is_balanced(refitter, target, draws)
+        else:
+            # Some samplers record the energy, which is minus the density.
+            recorded = self.recorded.ravel()[kept]
+            gap = min(np.std(density - recorded), np.std(density + recorded))
+            matches = gap < 1e-3 + 1e-6 * np.abs(density).max()
+        if not matches:
+            raise BayesCVError(
+                "The trace is not from this model's posterior: the parameters have the right "
+                "names, but another prior, likelihood or data set produced them. Pass the trace of "
+                "this model on these data, or leave trace= out to have it fitted."
+            )
+
+
+def _is_balanced(refitter: Refitter, target: Target, draws: np.ndarray) -> bool:
+    """Test Stein's identities: along any line, E[slope] = 0 and E[position x slope] = -1."""
+    scale = draws.std(axis=0) * ~refitter.discrete
+    for axis in np.random.default_rng(0).permutation(np.flatnonzero(scale))[:_DIRECTIONS]:
+        step = np.zeros_like(scale)
+        step[axis] = 1e-4 * scale[axis]
+        ahead, behind = (log_posterior(refitter, target, draws + way * step) for way in (1, -1))
+        edge = np.array(
+            [
+                draws[draws[:, axis].argmin()] - 5e3 * step,
+                draws[draws[:, axis].argmax()] + 5e3 * step,
+            ]
+        )
+        if not np.isfinite([*ahead, *behind, *log_posterior(refitter, target, edge)]).all():
+            continue  # The identities do not hold where the density ends at a wall.
+        slope = (ahead - behind) / 2e-4
+        position = (draws[:, axis] - draws[:, axis].mean()) / scale[axis]
+        for zero in (slope, position * slope + 1):
+            batched = Batched.of_runs([zero])
+            means = np.add.reduceat(batched.values, batched.edges[:-1]) / np.diff(batched.edges)
+            if abs(means.mean()) > 0.1 + 7 * means.std(ddof=1) / np.sqrt(N_BATCHES):
+                return False
+    return True
+
+
+def efficiency(variables: Sequence[np.ndarray], most: int | None) -> float:
+    """Return the mean effective share of the draws, as ArviZ does, over at most so many scalars."""
+    scalars = [np.moveaxis(v.reshape(*v.shape[:2], -1), -1, 0) for v in variables if v.size]
+    if not scalars or scalars[0].shape[1] == 1:
+        return 1.0
+    step = 1 if most is None else sum(map(len, scalars)) // most + 1
+    with np.errstate(all="ignore"):
+        sizes = np.concatenate([array_stats.ess(each[::step], method="mean") for each in scalars])
+    return float(np.nan_to_num(sizes.mean() / scalars[0][0].size, nan=1.0))

@@ -1,0 +1,136 @@
+"""Importance sampling of every unit from the full fit, and the audit of where that is not enough."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayescv.engine.batches import Batched, log_sums
+from bayescv.engine.control import Control
+from bayescv.engine.importance import Average, k_limit, smooth
+from bayescv.engine.protocol import Densities, Refitter, Target
+from bayescv.records import Ragged
+
+_BLOCK = 10_000_000  # Log densities held at once, for some units at all draws.
+_CHUNK = 250_000  # The same, for all units at some draws: small enough to stay in cache.
+_ALWAYS_SMOOTHED = 4_000
+_FLAT_WEIGHTS = 0.01  # Below this relative variance of the weights, smoothing cannot matter.
+_MAX_VARIANCE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """PSIS for each unit.
+
+    Attributes
+    ----------
+    values, errors
+        The smoothed estimates, and their errors by batch.
+    drift
+        How far smoothing moved each estimate. Its sum tracks the bias of the total.
+    spread
+        The variance of the log weights.
+    pareto_k
+        NaN where the weights were not smoothed, or their tail could not be fitted.
+    failed
+        Whether the tail diagnostic failed.
+    """
+
+    values: np.ndarray
+    errors: np.ndarray
+    drift: np.ndarray
+    spread: np.ndarray
+    pareto_k: np.ndarray
+    failed: np.ndarray
+
+    def doubtful(self, refitted: np.ndarray, allowed: float) -> np.ndarray:
+        """Flag units to refit: those that fail, then the most variable until the drift is small."""
+        flagged = refitted | self.failed | ~(self.spread <= _MAX_VARIANCE)
+        rest = np.flatnonzero(~flagged)
+        rest = rest[np.argsort(self.spread[rest], kind="stable")]
+        too_much = np.abs(np.cumsum(self.drift[rest])) > allowed
+        flagged[rest[np.logical_or.accumulate(too_much)]] = True
+        return flagged
+
+
+def blocks(
+    refitter: Refitter, draws: np.ndarray, target: Target, units: Ragged
+) -> Iterator[tuple[np.ndarray, Densities]]:
+    """Evaluate some units at a time, at all the draws. Yield their positions and densities."""
+    width = max(1, _BLOCK // len(draws))
+    for first in range(0, len(units), width):
+        chosen = np.arange(first, min(first + width, len(units)))
+        yield chosen, refitter.evaluate(draws, target, units.take(chosen))
+
+
+def survey(
+    refitter: Refitter,
+    draws: Batched,
+    target: Target,
+    units: Ragged,
+    efficiency: float,
+    smooth_all: bool,
+    control: Control,
+) -> Survey:
+    """Estimate each unit's held-out density from draws of the full posterior."""
+    if smooth_all or len(units) <= _ALWAYS_SMOOTHED:
+        size = len(units), len(draws.edges) - 1
+        raw, unevenness = Average(np.zeros(size), np.zeros(size)), np.full(len(units), np.inf)
+    else:
+        raw, unevenness = _stream(refitter, draws, target, units, control)
+    values, errors, spread = raw.values, raw.errors, unevenness
+    drift, pareto_k = np.zeros(len(units)), np.full(len(units), np.nan)
+    failed = np.zeros(len(units), bool)
+    uneven = np.flatnonzero(~(unevenness < _FLAT_WEIGHTS))
+    for chosen, densities in blocks(refitter, draws.values, target, units.take(uneven)):
+        at, weights = uneven[chosen], -densities.removed
+        plain = _average(weights, densities.scores, draws.edges).values
+        spread[at] = weights.var(axis=0)
+        for column, unit in enumerate(at):
+            control.check()
+            weights[:, column], pareto_k[unit] = smooth(weights[:, column].copy(), efficiency)
+        smoothed = _average(weights, densities.scores, draws.edges)
+        values[at], errors[at], drift[at] = (
+            smoothed.values,
+            smoothed.errors,
+            smoothed.values - plain,
+        )
+        is_flat = np.ptp(densities.removed, axis=0) < 0.1
+        failed[at] = ~(pareto_k[at] <= k_limit(len(weights))) & ~is_flat
+    return Survey(values, errors, drift, spread, pareto_k, failed)
+
+
+def _average(log_weights: np.ndarray, scores: np.ndarray, edges: np.ndarray) -> Average:
+    return Average(log_sums(log_weights + scores, edges), log_sums(log_weights, edges))
+
+
+def _stream(
+    refitter: Refitter, draws: Batched, target: Target, units: Ragged, control: Control
+) -> tuple[Average, np.ndarray]:
+    """Sum raw weights in one pass over the draws. Also return their relative variance."""
+    reference = refitter.evaluate(draws.values[:1], target, units)
+    step = max(8, _CHUNK // len(units))
+
+    def sum_batch(batch: int) -> np.ndarray:
+        sums, members = (
+            np.zeros((3, len(units))),
+            draws.values[slice(*draws.edges[batch : batch + 2])],
+        )
+        for first in range(0, len(members), step):
+            control.check()
+            densities = refitter.evaluate(members[first : first + step], target, units)
+            with np.errstate(over="ignore"):
+                weights = reference.removed - densities.removed
+                np.exp(weights, out=weights)
+                sums[1] += weights.sum(axis=0)
+                sums[2] += np.einsum("su,su->u", weights, weights)
+                if densities.withheld is None:
+                    sums[0] += len(weights)
+                else:
+                    sums[0] += np.exp(reference.withheld - densities.withheld).sum(axis=0)
+        return sums
+
+    top, bottom, squares = np.stack(control.map(sum_batch, range(len(draws.edges) - 1)), axis=-1)
+    with np.errstate(all="ignore"):
+        unevenness = len(draws.values) * squares.sum(axis=1) / bottom.sum(axis=1) ** 2 - 1
+        return Average(np.log(top) + reference.scores.T, np.log(bottom)), unevenness

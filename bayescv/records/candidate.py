@@ -1,0 +1,73 @@
+"""A model, with what cannot be read from it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from math import isfinite
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bayescv.errors import BayesCVError
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A model, with what bayescv cannot read from it. An ordinary model needs none of this.
+
+    Parameters
+    ----------
+    model : pymc.Model or bambi.Model
+        It is never changed.
+    trace : xarray.DataTree, optional
+        A fit to all the data. It is checked against the model, then reused.
+    score : str or sequence of str, optional
+        The observed variables to score. By default, every response, joined row by row on a shared
+        named dimension. Unscored responses of a held-out row are held out too.
+    given : str or sequence of str, optional
+        Observed variables that are known when predicting, and stay in every fit. Modelled
+        predictors of the scored variables always do.
+    rows : dict, optional
+        For each variable or Potential, the data rows that it covers, as positions or a mask.
+    potentials : dict, optional
+        ``"prior"`` or ``"likelihood"`` for each Potential.
+    back_transform : callable or dict, optional
+        Maps the modelled response to the original one, element by element: ``pm.math.exp`` for a
+        model of log y. With several responses, a dict by name.
+    prepare : callable, optional
+        ``prepare(train)`` returns new values for ``pm.Data`` variables, by name, from a boolean
+        mask of the training rows. It must give the same values whenever it gets the same mask.
+    complexity : float, optional
+        Shown in plots, and used to find the simplest adequate model, in place of the effective
+        number of parameters.
+    """
+
+    model: Any
+    _: KW_ONLY
+    trace: Any = None
+    score: str | Sequence[str] | None = None
+    given: str | Sequence[str] | None = None
+    rows: Mapping[str, ArrayLike] | None = None
+    potentials: Mapping[str, Literal["prior", "likelihood"]] | None = None
+    back_transform: Callable | Mapping[str, Callable] | None = None
+    prepare: Callable[[np.ndarray], Mapping[str, ArrayLike]] | None = None
+    complexity: float | None = None
+
+    def __post_init__(self) -> None:
+        names = (str, list, tuple, set)
+        expected: dict[str, tuple[Any, str]] = {
+            "score": (names, "a variable's name or a list of names"),
+            "given": (names, "a variable's name or a list of names"),
+            "rows": (Mapping, "a dict of name -> positions"),
+            "potentials": (Mapping, "a dict of name -> 'prior' or 'likelihood'"),
+            "back_transform": ((Callable, Mapping), "a function such as pm.math.exp"),
+            "prepare": (Callable, "a function of the training mask"),
+            "complexity": (Real, "a number"),
+        }
+        for field, (kind, words) in expected.items():
+            value = getattr(self, field)
+            if value is not None and not isinstance(value, kind):
+                raise BayesCVError(f"{field}= must be {words}; got {value!r}.")
+        if self.complexity is not None and not isfinite(self.complexity):
+            raise BayesCVError(f"complexity= must be finite; got {self.complexity!r}.")

@@ -1,0 +1,1 @@
+"""The benchmark, and the reference cases that it shares with the tests."""
