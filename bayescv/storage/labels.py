@@ -48,7 +48,7 @@ def _encode_values(index: Any) -> dict[str, Any]:
         case pd.PeriodIndex():
             return {"kind": "period", "values": index.asi8, "dtype": str(index.dtype)}
         case pd.DatetimeIndex() | pd.TimedeltaIndex():
-            details = {"dtype": str(index.values.dtype), "zone": _zone(index)}
+            details = {"dtype": f"{index.dtype.kind}8[{index.unit}]", "zone": _zone(index)}
             return {"kind": "time", "values": index.asi8, **details}
     return _encode_plain(index)
 

@@ -1,0 +1,5 @@
+"""The ``bayescv`` command."""
+
+from bayescv.cli.entry import main
+
+__all__ = ["main"]

@@ -1,0 +1,90 @@
+"""Running a study's comparisons, one model at a time so that each can fail alone."""
+
+import warnings
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from bayescv import api
+from bayescv.cli import folder
+from bayescv.cli.console import to_json
+from bayescv.cli.options import SAMPLER, Settings, among
+from bayescv.cli.outcomes import Outcome
+from bayescv.cli.preparation import Task, isolated, prepare
+from bayescv.cli.study import Study
+from bayescv.engine.sampler import Sampler
+from bayescv.errors import BayesCVError, ReliabilityWarning
+from bayescv.results import Comparison, CVResult
+
+
+def run_study(study: Study, *, dry_run: bool) -> list[Outcome]:
+    """Check everything, then fit, writing each comparison out as soon as it ends."""
+    options = _fit_options(study.settings)
+    tasks = prepare(study)
+    if dry_run or not any(task.plan for task in tasks):
+        return [Outcome.planned(task, task.plan) if task.plan else Outcome(task) for task in tasks]
+    for task in tasks:
+        if out := _folder(task):
+            folder.claim(out)
+    with _executor(study.settings.get("scheduler")) as executor:
+        options["executor"] = executor
+        return [_finish(task, _compare(task, options) if task.plan else None) for task in tasks]
+
+
+def _fit_options(settings: Settings) -> Settings:
+    """Return the arguments of `compare` that a whole study shares."""
+    options = among(settings, ("tolerance", "seed", "jobs", "checkpoint"))
+    if sampler := among(settings, SAMPLER):
+        options["sampler"] = Sampler(**sampler)
+    if "out" in settings:
+        options.setdefault("checkpoint", settings["out"] / "checkpoint")
+    return options
+
+
+def _folder(task: Task) -> Path | None:
+    return task.settings["out"] / task.data / task.design if "out" in task.settings else None
+
+
+def _executor(address: str | None) -> AbstractContextManager[Any]:
+    if address is None:
+        return nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise BayesCVError('--scheduler needs Dask: pip install "dask[distributed]"') from None
+    try:
+        return Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise BayesCVError(
+            f"Cannot reach a Dask scheduler at {address} ({error}). Give the address that "
+            "`dask scheduler` printed."
+        ) from None
+
+
+def _compare(task: Task, options: Settings) -> Comparison | None:
+    """Compare the models that work. The first seed drawn is kept in `options` for the rest."""
+    results: dict[str, CVResult] = {}
+    method = among(task.settings, ["method"])
+    # The table and the exit code report an unreliable result.
+    with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
+        for name, model in task.models.items():
+            with isolated(name, task.failed):
+                results |= api.compare({name: model}, task.cv, **method, **options).results
+                options["seed"] = results[name].seed
+    if not results:
+        return None
+    loss = task.settings.get("loss", "log")
+    with isolated(f"loss {loss}", task.failed):
+        return Comparison(results, loss)
+    # Some losses prove undefined only once there are predictions. The fits are still worth keeping.
+    return Comparison(results)
+
+
+def _finish(task: Task, comparison: Comparison | None) -> Outcome:
+    outcome = Outcome.fitted(task, comparison) if comparison else Outcome(task)
+    if out := _folder(task):
+        with isolated(str(out), task.failed):
+            if comparison:
+                folder.write_results(out, comparison)
+            folder.write_summary(out, to_json(outcome.document()))
+    return outcome

@@ -1,0 +1,159 @@
+"""Every setting, declared once for both the command line and study files."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bayescv.errors import BayesCVError
+
+type Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Option:
+    """A setting. `parse` raises ValueError with the words for what it expects."""
+
+    metavar: str
+    parse: Callable[[str], Any]
+    help: str
+    many: bool = False
+
+    def read(self, name: str, value: Any) -> Any:
+        """Check and convert what the user gave."""
+        if not self.many:
+            return self._read_one(name, value)
+        values = value if isinstance(value, list) else [value]
+        return tuple(self._read_one(name, item) for item in values)
+
+    def _read_one(self, name: str, value: Any) -> Any:
+        try:
+            if isinstance(value, bool) or not isinstance(value, str | int | float) or value == "":
+                raise ValueError("one number or one piece of text")
+            return self.parse(str(value))
+        except ValueError as error:
+            raise BayesCVError(f"{name} must be {error}, not {value!r}.") from None
+
+
+def _whole(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.strip().isdecimal() or int(text) < least:
+            raise ValueError(f"a whole number of at least {least}")
+        return int(text)
+
+    return parse
+
+
+def _positive(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < math.inf:
+        raise ValueError("a number above 0")
+    return number
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if (choice := text.strip().lower()) not in choices:
+            raise ValueError(f"one of {', '.join(map(repr, choices))}")
+        return choice
+
+    return parse
+
+
+def _fraction_or_column(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _delimiter(text: str) -> str:
+    character = "\t" if text in ("tab", r"\t") else text
+    if len(character) != 1 or character in '"\r\n':
+        raise ValueError("one character, or 'tab'")
+    return character
+
+
+def _path(text: str) -> Path:
+    if not text.isprintable():
+        raise ValueError("a path with no control characters (write / between folders)")
+    return Path(text).expanduser()
+
+
+PATH = Option("FILE", _path, "a file")
+
+FORMULA = {
+    "formula": Option("FORMULA", str, 'a Bambi formula such as "y ~ x"; repeat it', many=True),
+    "family": Option("NAME", str, "Bambi family of the formulas (default: gaussian)"),
+    "link": Option("NAME", str, "link function (default: the family's)"),
+}
+READING = {
+    "encoding": Option("NAME", str, "text encoding, if not UTF-8, UTF-16 or Windows-1252"),
+    "delimiter": Option("CHAR", _delimiter, "cell separator, or 'tab' (default: detected)"),
+    "decimal": Option("CHAR", _one_of(".", ","), "decimal mark (default: detected)"),
+    "header": Option("LINE", _whole(1), "line of the column names, from 1 (default: detected)"),
+    "sheet": Option("NAME", str, "worksheet, when several hold data"),
+    "date_format": Option("FORMAT", str, "how dates are written, such as %d/%m/%Y"),
+    "text": Option("COLUMN", str, "keep a column as text; repeatable", many=True),
+}
+DESIGN = {
+    "cv": Option(
+        "DESIGN",
+        _one_of("loo", "kfold", "group", "holdout", "future"),
+        "loo (default), kfold, group, holdout or future",
+    ),
+    "subsample": Option("N", _whole(1), "loo: score only N random rows"),
+    "folds": Option("K", _whole(2), "kfold (default: 10), group (default: one for each group)"),
+    "repeats": Option("N", _whole(1), "kfold: shuffle N times (default: 1)"),
+    "groups": Option("COLUMN", str, "group, kfold, holdout: rows that stay together"),
+    "stratify": Option("COLUMN", str, "kfold, holdout: classes to spread evenly"),
+    "test": Option("FRACTION|COLUMN", _fraction_or_column, "holdout: the rows to test on"),
+    "min_train": Option("N", _whole(1), "future: times before the first forecast"),
+    "horizon": Option("N", _whole(1), "future: times in a forecast window (default: 1)"),
+    "step": Option("N", _whole(1), "future: times between origins (default: 1)"),
+    "gap": Option("N", _whole(0), "future: times skipped before the window (default: 0)"),
+    "window": Option("N", _whole(1), "future: train on only the last N times"),
+    "time": Option("COLUMN", str, "future: the time of each row (default: row order)"),
+    "split_seed": Option("N", _whole(0), "chooses the random folds (default: 0)"),
+}
+SCORING = {
+    "loss": Option(
+        "LOSS",
+        str,
+        "log (default), squared, absolute, crps, zero_one, brier, quantile:0.9, interval:0.9 or "
+        "cost:[[0,1],[5,0]]; add @NAME to choose one of several responses",
+    ),
+    "method": Option("METHOD", _one_of("auto", "exact", "psis"), "auto (default), exact or psis"),
+    "tolerance": Option(
+        "NATS", _positive, "Monte Carlo error of the elpd to aim for (default: 0.5)"
+    ),
+    "seed": Option("N", _whole(0), "seed of the sampling (default: the checkpoint's, or drawn)"),
+}
+SAMPLER = {
+    "draws": Option("N", _whole(1), "draws for each chain"),
+    "tune": Option("N", _whole(0), "tuning steps for each chain"),
+    "chains": Option("N", _whole(1), "chains for each fit"),
+    "target_accept": Option("RATE", _positive, "acceptance rate that NUTS aims for"),
+    "backend": Option("NAME", _one_of("nutpie", "pymc"), "nutpie or pymc (default: by the model)"),
+}
+RUNNING = {
+    "jobs": Option("N", _whole(1), "cores to use (default: all that are allowed)"),
+    "scheduler": Option("ADDRESS", str, "run the fits on this Dask scheduler"),
+    "out": Option("DIR", _path, "write the result, tables, report and checkpoint here"),
+    "checkpoint": Option("DIR", _path, "keep finished fits here (default: checkpoint/ in --out)"),
+}
+OPTIONS = FORMULA | READING | DESIGN | SCORING | SAMPLER | RUNNING
+
+
+def flag(name: str) -> str:
+    """Spell a setting as a command-line option."""
+    return "--" + name.replace("_", "-")
+
+
+def among(settings: Settings, names: Any) -> Settings:
+    """Keep the settings that have these names."""
+    return {name: value for name, value in settings.items() if name in names}

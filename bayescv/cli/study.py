@@ -1,0 +1,149 @@
+"""A study: data sets × models × designs, from the command line or from a TOML file."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bayescv.cli.options import DESIGN, FORMULA, OPTIONS, PATH, Settings
+from bayescv.errors import BayesCVError, listing
+
+_STRUCTURE = ("data", "models", "formulas", "designs")
+_KEYS = (*_STRUCTURE, *(name for name in OPTIONS if name != "formula"))
+
+
+@dataclass(frozen=True)
+class Study:
+    """Everything to compare. A lone data set or design has the name ``""``."""
+
+    data: dict[str, Path]
+    files: tuple[Path, ...]
+    formulas: dict[str, Settings]
+    designs: dict[str, Settings]
+    settings: Settings
+
+    def __post_init__(self) -> None:
+        if not self.files and not self.formulas:
+            raise BayesCVError(
+                "There are no models. Give a Python file that has a dict MODELS, or formulas."
+            )
+        if not self.formulas and ("family" in self.settings or "link" in self.settings):
+            raise BayesCVError("family and link apply to formulas, and there are none. Drop them.")
+
+
+def read_study(path: Path, overrides: Settings) -> Study:
+    """Read a study file. Its paths are relative to it; `overrides` outrank its settings."""
+    try:
+        return _study(tomllib.loads(path.read_text("utf-8-sig")), path.parent, overrides)
+    except OSError as error:
+        raise BayesCVError(f"Cannot read the study file {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise BayesCVError(f"{path} is not UTF-8 text, as TOML must be. Save it so.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BayesCVError(f"{path} is not valid TOML: {error}.") from None
+    except BayesCVError as error:
+        raise BayesCVError(f"{path}: {error}") from None
+
+
+def _study(document: dict[str, Any], folder: Path, overrides: Settings) -> Study:
+    given = _keys(document, _KEYS, "the study")
+    data, files, formulas, designs = (given.pop(name, None) for name in _STRUCTURE)
+    settings = {
+        name: folder / value if isinstance(value, Path) else value
+        for name, value in _read(given).items()
+    }
+    return Study(
+        data={name: folder / path for name, path in _data(data).items()},
+        files=tuple(folder / PATH.read("models", file) for file in _items(files)),
+        formulas=_formulas(formulas),
+        designs={name: design | overrides for name, design in _designs(designs).items()},
+        settings=settings | overrides,
+    )
+
+
+def _keys(table: Any, known: Collection[str], place: str) -> dict[str, Any]:
+    """Spell a table's keys as the settings are, and refuse unknown or repeated ones."""
+    if not isinstance(table, dict):
+        raise BayesCVError(f"{place} must be a table of settings, not {table!r}.")
+    spelled: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.strip().lower().replace("-", "_")
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known)}."
+            if name in _KEYS:
+                hint = "Move it to the top of the file, above every [table]."
+            raise BayesCVError(f"{key!r} is not a setting of {place}. {hint}")
+        if name in spelled:
+            raise BayesCVError(f"{name!r} is set twice in {place}. Keep one.")
+        spelled[name] = value
+    return spelled
+
+
+def _read(table: dict[str, Any]) -> Settings:
+    return {name: OPTIONS[name].read(name, value) for name, value in table.items()}
+
+
+def _items(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def _data(value: Any) -> dict[str, Path]:
+    if not value:
+        raise BayesCVError('It names no data. Add a line such as data = "data.csv" at the top.')
+    if isinstance(value, dict):
+        _check_folder_names(list(value), "data set")
+        return {name: PATH.read(f"data.{name}", path) for name, path in value.items()}
+    paths = [PATH.read("data", path) for path in _items(value)]
+    if not isinstance(value, list):
+        return {"": paths[0]}
+    _check_folder_names([path.stem for path in paths], "data set")
+    return {path.stem: path for path in paths}
+
+
+def _designs(value: Any) -> dict[str, Settings]:
+    if value is None:
+        return {"": {}}
+    if not isinstance(value, dict) or not value:
+        raise BayesCVError("Write each design as a table with a name, such as [designs.by-group].")
+    _check_folder_names(list(value), "design")
+    known = (*DESIGN, "method", "loss")
+    return {name: _read(_keys(table, known, f"[designs.{name}]")) for name, table in value.items()}
+
+
+def _formulas(value: Any) -> dict[str, Settings]:
+    if not isinstance(value, dict):
+        return named_formulas(FORMULA["formula"].read("formulas", _items(value)))
+    formulas = {}
+    for name, entry in value.items():
+        table = entry if isinstance(entry, dict) else {"formula": entry}
+        settings = _read(_keys(table, tuple(FORMULA), f"formulas.{name}"))
+        if len(settings.get("formula", ())) != 1:
+            raise BayesCVError(f'formulas.{name} needs one formula, such as formula = "y ~ x".')
+        formulas[name] = settings | {"formula": settings["formula"][0]}
+    return formulas
+
+
+def named_formulas(formulas: tuple[str, ...]) -> dict[str, Settings]:
+    """Name each formula after itself."""
+    return {formula.strip(): {"formula": formula} for formula in formulas}
+
+
+def _check_folder_names(names: list[str], kind: str) -> None:
+    """See that each name can be a folder of results, on any file system."""
+    for name in names:
+        if not re.fullmatch(r"\w([\w .,()+=&-]{0,98}[\w)])?", name) or name.lower() == "checkpoint":
+            raise BayesCVError(
+                f"{name!r} cannot name a {kind}, as its results go in a folder of that name. Give "
+                "it a name of letters, digits, spaces and hyphens, other than 'checkpoint'."
+            )
+    if len({name.casefold() for name in names}) < len(names):
+        raise BayesCVError(
+            f"Each {kind} needs its own name, but they are {listing(map(repr, names))}. Name them "
+            'in a table, as in [data] then north = "north/data.csv".'
+        )

@@ -1,0 +1,137 @@
+import decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bayescv.cli.data import DataFile, find_column, read_table
+from bayescv.errors import BayesCVError
+
+CLEAN = "site,dose,count\nZürich,0.5,1200\nMalmö,-2.125,35\nNone,,7\n"
+EXPECTED = pd.DataFrame(
+    {"site": ["Zürich", "Malmö", "None"], "dose": [0.5, -2.125, np.nan], "count": [1200, 35, 7]}
+)
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="data.csv", **options):
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(DataFile(tmp_path / name, **options)).frame
+
+    return read
+
+
+SAME = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": GERMAN,
+    "thousands points": GERMAN.replace("1200", "1.200"),
+    "thousands commas": CLEAN.replace("1200", '"1,200"'),
+    "declared delimiter": "sep=;\r\n" + GERMAN,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows": GERMAN.replace("\n", "\r\n").encode("cp1252"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n,,\n\n"),
+    "title": "Trial results, 2024\nDraft,,\n\n" + CLEAN,
+    "comment": "# made by a, b, c and d, 2024\n" + CLEAN,
+    "padding": CLEAN.replace(",", " , "),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "missing word": CLEAN.replace(",,", ",NA,"),
+}
+
+
+@pytest.mark.parametrize("kind", SAME)
+def test_ordinary_variants_give_the_clean_table(read, kind):
+    pd.testing.assert_frame_equal(read(SAME[kind]), EXPECTED)
+
+
+def test_parquet_keeps_a_named_index_and_reads_decimals(read, tmp_path):
+    fixed_point = [decimal.Decimal("0.5"), decimal.Decimal("-2.125"), None]
+    EXPECTED.assign(dose=fixed_point).set_index("site").to_parquet(tmp_path / "data.parquet")
+    pd.testing.assert_frame_equal(read(None, "data.parquet"), EXPECTED)
+
+
+def test_a_workbook_with_a_title_and_a_second_sheet(read, tmp_path):
+    with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
+        EXPECTED.head(1).to_excel(book, sheet_name="pilot")
+        EXPECTED.to_excel(book, sheet_name="main", index=False, startrow=2, startcol=1)
+        book.sheets["main"]["A1"] = "Trial results"
+    pd.testing.assert_frame_equal(read(None, "data.xlsx", sheet="main"), EXPECTED)
+    with pytest.raises(BayesCVError, match=r"'pilot', 'main'. Choose one with --sheet"):
+        read(None, "data.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("a;b\n1.234;1\n", {"decimal": ","}, [1234]),
+        ("a;b\n1.234;1\n", {"decimal": "."}, [1.234]),
+        ("a,b\n1.234,1\n", {}, [1.234]),
+        ("a\n1,5\n2,25\n", {"delimiter": ";"}, [1.5, 2.25]),
+        ("a\n1.5\n2.25\n", {}, [1.5, 2.25]),
+        ("a,b\n01,1\n1,2\n", {}, ["01", "1"]),
+        ("a,b\n101,1\n102A,1\n", {"text": ("A",)}, ["101", "102A"]),
+        ("a,b\nTRUE,1\nfalse,1\n", {}, [True, False]),
+        ("a,b\n13/02/2024,1\n", {}, [pd.Timestamp("2024-02-13")]),
+        ("a,b\n01/02/2024,1\n", {}, ["01/02/2024"]),
+        ("a,b\n01/02/2024,1\n", {"date_format": "%d/%m/%Y"}, [pd.Timestamp("2024-02-01")]),
+        ("a,b\n2024-01-01T01:00+01:00,1\n", {}, [pd.Timestamp("2024-01-01", tz="UTC")]),
+        ("a,b\n東京,1\n".encode("shift_jis"), {"encoding": "shift_jis"}, ["東京"]),
+        ("one,two\na,2019\n5,6\n", {"header": 2}, [5]),
+    ],
+)
+def test_values(read, content, options, expected):
+    assert read(content, **options)["a"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("a;b\n1.234;1\n", "d.csv", "Line 2, column 'a'.*--decimal"),
+        (CLEAN.replace("35", "about 35"), "d.csv", "Line 3, column 'count': 'about 35'"),
+        ("a,b\n5%,1\n7%,2\n", "d.csv", "'5%' is not a plain number"),
+        (CLEAN + "Total,-1.625,1242\n", "d.csv", "Line 5 looks like a summary"),
+        (CLEAN + "Oslo,1\n", "d.csv", "Line 5 has 2 cells"),
+        ('a,b\n1,x\n2,"y\n3,z\n', "d.csv", "Line 3.*quotation"),
+        ("a,b,a\n1,2,3\n", "d.csv", "More than one column is named 'a'"),
+        ("1,2\n3,4\n", "d.csv", "Line 1 should be the header"),
+        ("a\n1,5\n2,25\n3,5\n", "d.csv", "--delimiter"),
+        ("a,b\n", "d.csv", "no rows"),
+        ("", "d.csv", "no rows"),
+        (bytes(range(256)), "d.csv", "not (a )?text"),
+        (CLEAN, "d.xlsx", "not a readable xlsx"),
+        (CLEAN, "d.parquet", "not a readable Parquet"),
+        (CLEAN, "d.xls", "Save it as CSV"),
+        (None, "d.csv", "No such file"),
+    ],
+)
+def test_what_is_unclear_is_refused_with_its_cause(read, content, name, message):
+    with pytest.raises(BayesCVError, match=message):
+        read(content, name)
+
+
+def test_names_are_found_despite_case_and_spacing():
+    frame = pd.DataFrame(columns=["Air Flow", "xy", "XY"])
+    assert [find_column(frame, name) for name in ("air_flow", "XY")] == ["Air Flow", "XY"]
+    with pytest.raises(BayesCVError, match="more than one column like 'Xy'"):
+        find_column(frame, "Xy")
+    with pytest.raises(BayesCVError, match=r"no column 'z'. The columns are 'Air Flow', 'xy'"):
+        find_column(frame, "z")
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(st.integers(0, 2**32 - 1), st.sampled_from([",.", ";,", ";.", "\t,", "\t.", "|.", ",,"]))
+def test_numbers_survive_any_dialect_exactly(tmp_path_factory, seed, marks):
+    rng = np.random.default_rng(seed)
+    rows, columns = rng.integers(2, 30), rng.integers(2, 6)
+    values = rng.normal(size=(rows, columns)) * 10.0 ** rng.integers(-8, 9, columns)
+    frame = pd.DataFrame(values).add_prefix("x")
+    path = tmp_path_factory.mktemp("dialect") / "data.csv"
+    frame.to_csv(path, sep=marks[0], decimal=marks[1], index=False)
+    pd.testing.assert_frame_equal(read_table(DataFile(path)).frame, frame, check_exact=True)
