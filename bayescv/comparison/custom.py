@@ -50,10 +50,10 @@ class CustomLoss(Loss):
             object.__setattr__(self, "actions", tuple(self.actions))
             if not self.actions or self.bounds is not None:
                 raise BayesCVError("Give a loss either one or more actions, or bounds.")
-        if self.bounds is not None and not (
-            np.shape(self.bounds) == (2,) and -np.inf < self.bounds[0] < self.bounds[1] < np.inf
-        ):
-            raise BayesCVError(f"bounds={self.bounds!r} must be two finite numbers, low then high.")
+        if (bounds := self.bounds) is not None:
+            if np.shape(bounds) != (2,) or not -np.inf < bounds[0] < bounds[1] < np.inf:
+                raise BayesCVError(f"bounds={bounds!r} must be two finite numbers, low then high.")
+            object.__setattr__(self, "bounds", tuple(bounds))
 
     @property
     def title(self) -> str:

@@ -37,18 +37,18 @@ class Doubt(Enum):
 def doubts(ranking: Ranking, rival: str) -> list[Doubt]:
     """List what stands between the best model and a clear win over one rival."""
     lead = ranking.lead(ranking.best, rival)
-    if lead.total == np.inf:
+    if not np.isfinite(lead.total):
         return []
     n_units, n_models = independent_units(ranking.plan), len(ranking.names)
     usual = stdtrit(lead.df, 0.975)
-    bar = usual if n_units >= _MANY_UNITS else stdtrit(lead.df, 0.995)
+    few = n_units < _MANY_UNITS
+    bar = stdtrit(lead.df, 0.995) if few else usual
     small = lead.total <= negligible(ranking, rival)
-    noisy = lead.total <= usual * lead.se
     luck = stdtrit(lead.df, 1 - 0.5 / n_models) * lead.se
     found = {
         Doubt.SMALL: small,
-        Doubt.NOISE: noisy,
-        Doubt.FEW: n_units < FEWEST_UNITS or (not noisy and lead.total <= bar * lead.se),
+        Doubt.NOISE: lead.total <= usual * lead.se,
+        Doubt.FEW: n_units < FEWEST_UNITS or (few and lead.total <= bar * lead.se),
         Doubt.ONE_UNIT: not small and largest_share(ranking, lead)[1] > 0.5,
         Doubt.MONTE_CARLO: lead.total < 2 * lead.mcse
         or bar * lead.se < lead.total <= bar * np.hypot(lead.se, lead.mcse),

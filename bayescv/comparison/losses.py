@@ -91,7 +91,7 @@ def pick(responses: Sequence[Response], name: str | None, subject: str) -> int:
     if name is None and len(names) > 1:
         raise BayesCVError(
             f"{subject} is of one response, but several are scored: {listing(map(repr, names))}. "
-            f"Choose one with response={names[0]!r}, or write the loss as 'squared@{names[0]}'."
+            f"Choose one with response={names[0]!r}; a loss can also be named 'crps@{names[0]}'."
         )
     if name is not None and name not in names:
         raise BayesCVError(
@@ -352,7 +352,7 @@ class CostMatrix(_ClassLoss):
             has = f"rows {listing(self.classes)}" if self.classes else f"{len(self.costs)} rows"
             raise BayesCVError(
                 f"The cost matrix has {has}, but {response.name!r} has the {len(response.classes)} "
-                f"classes {listing(response.classes)}. Give one row for each true class."
+                f"classes {listing(response.classes)}. Give each a row, by label or in order."
             )
 
     def scorer(self, y: np.ndarray, forecast: Distributions, response: Response) -> Scorer:

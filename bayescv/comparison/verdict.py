@@ -44,7 +44,7 @@ def judge(ranking: Ranking) -> Verdict:
         alone = f"{best!r} is the only candidate, so there is nothing to choose between."
         return Verdict(" ".join([alone, *caveats]), False, best)
     if not np.isfinite(ranking.totals[:, 0]).all():
-        hopeless = "We cannot tell which model predicts best: every loss is infinite."
+        hopeless = "We cannot tell which model predicts best: none has a finite loss."
         return Verdict(" ".join([hopeless, *caveats]), False, best)
     found = {rival: doubts(ranking, rival) for rival in rivals}
     close = [rival for rival in rivals if found[rival]]
@@ -56,9 +56,8 @@ def judge(ranking: Ranking) -> Verdict:
         f"{best!r} predicts best{under}, and its lead is clear."
         if decisive
         else f"We cannot tell which model predicts best{under}.",
-        *_margin(ranking, rival),
-        *_reasons(ranking, rival, found[rival]),
-        *_field(close, rivals),
+        *_margin(ranking, rival, found[rival]),
+        *_field(ranking, close),
         *caveats,
     ]
     if any(reasons == [Doubt.MONTE_CARLO] for reasons in found.values()):
@@ -89,95 +88,83 @@ def _simplest(ranking: Ranking, found: dict[str, list[Doubt]]) -> str:
     return min(sizes, key=lambda name: np.nan_to_num(sizes[name], nan=np.inf))
 
 
-def _margin(ranking: Ranking, rival: str) -> list[str]:
-    best, plan = ranking.best, ranking.plan
-    lead = ranking.lead(best, rival)
-    if lead.total == np.inf:
+def _margin(ranking: Ranking, rival: str, found: list[Doubt]) -> list[str]:
+    """Say how large the lead over one rival is, and why it is in doubt."""
+    best, lead = ranking.best, ranking.lead(ranking.best, rival)
+    if not np.isfinite(lead.total):
         return []
-    if _tied(ranking, rival):
+    if lead.total <= 1e-11 * np.abs(ranking.totals[:, 0]).sum():
         return [f"{best!r} and {rival!r} score the same."]
-    chance = _chance(ranking.table["p_best"].iloc[0])
-    if not isinstance(ranking.loss, Log):
-        n = ranking.counts.sum()
-        return [
-            f"{best!r} leads {rival!r} by {lead.total / n:.3g} (se {lead.se / n:.2g}) for each "
-            f"observation{chance}."
-        ]
-    rows = plan.by_unit(plan.scored.sizes).sum()
-    factor = bayes_factor(ranking, best, rival)
-    decimals = int(np.clip(1 - np.floor(np.log10(lead.total / rows)), 2, 8))
-    low, value, high, by_row = (
-        f"{x:.{decimals}f}" if 0.01 < x < 1000 else f"{x:.3g}"
-        for x in (factor.interval[0], factor.value, factor.interval[1], _per_row(lead.total, rows))
-    )
-    each = f", or {by_row} for each row" if rows > plan.n_units else ""
+    log, p_best = isinstance(ranking.loss, Log), ranking.table["p_best"].iloc[0]
+    size = _amount(ranking, lead.total, 3) + (" nats" if log else " for each observation")
+    if not np.isnan(lead.se):
+        share = "over 99%" if p_best > 0.99 else f"{p_best:.0%}"
+        size += f" (se {_amount(ranking, lead.se)}), and comes first in {share} of bootstrap draws"
     return [
-        f"{best!r} leads {rival!r} by {lead.total:,.1f} nats (se {lead.se:,.1f}){chance}.",
-        f"That is a Bayes factor of {value} for each {unit_noun(plan)} (95% interval {low} to "
-        f"{high}){each}.",
+        f"{best!r} leads {rival!r} by {size}.",
+        *([_factor(ranking, rival)] if log else []),
+        *(_reason(ranking, rival, doubt) for doubt in found),
     ]
 
 
-def _per_row(total: float, rows: float) -> float:
+def _amount(ranking: Ranking, total: float, digits: int = 2) -> str:
+    """Write a log score in all, and any other loss for each observation."""
+    if isinstance(ranking.loss, Log):
+        return f"{total:,.1f}" if total >= 0.1 else f"{total:.1g}"
+    return f"{total / ranking.counts.sum():.{digits}g}"
+
+
+def _factor(ranking: Ranking, rival: str) -> str:
+    plan, factor = ranking.plan, bayes_factor(ranking, ranking.best, rival)
+    rows = plan.by_unit(plan.scored.sizes).sum()
+    for_row = factor.log_pointwise.sum() / rows
+    decimals = int(np.clip(1 - np.floor(np.log10(for_row)), 2, 8))
     with np.errstate(over="ignore"):
-        return float(np.exp(total / rows))
+        value, low, high, by_row = (
+            f"{x:.{decimals}f}" if 0.01 < x < 1000 else f"{x:.3g}"
+            for x in (factor.value, *factor.interval, np.exp(for_row))
+        )
+    interval = "" if np.isnan(factor.interval[0]) else f" (95% interval {low} to {high})"
+    each = f", or {by_row} for each row" if rows > plan.n_units else ""
+    return f"That is a Bayes factor of {value} for each {unit_noun(plan)}{interval}{each}."
 
 
-def _tied(ranking: Ranking, rival: str) -> bool:
-    return bool(
-        ranking.lead(ranking.best, rival).total <= 1e-11 * np.abs(ranking.totals[:, 0]).sum()
-    )
-
-
-def _chance(p_best: float) -> str:
-    if np.isnan(p_best):
-        return ""
-    share = "over 99%" if p_best > 0.99 else f"{p_best:.0%}"
-    return f", and comes first in {share} of bootstrap draws"
-
-
-def _reasons(ranking: Ranking, rival: str, found: list[Doubt]) -> list[str]:
-    if not found or _tied(ranking, rival):
-        return []
-    clauses = [_clause(ranking, rival, doubt) for doubt in found]
-    joined = clauses[0] if len(clauses) == 1 else f"{'; '.join(clauses[:-1])}; and {clauses[-1]}"
-    return [f"But {joined}."]
-
-
-def _clause(ranking: Ranking, rival: str, doubt: Doubt) -> str:
+def _reason(ranking: Ranking, rival: str, doubt: Doubt) -> str:
     plan, lead = ranking.plan, ranking.lead(ranking.best, rival)
-    log = isinstance(ranking.loss, Log)
-    n_losses = 1 if log else ranking.counts.sum()
     match doubt:
         case Doubt.SMALL:
-            limit = f"{negligible(ranking, rival) / n_losses:.2g}{' nats' * log}"
-            return f"the lead is small (under {limit}), and models so alike often swap places"
+            limit = _amount(ranking, negligible(ranking, rival))
+            if isinstance(ranking.loss, Log):
+                limit = f"{limit.removesuffix('.0')} nats"
+            return f"The lead is small (under {limit}): models this alike often swap places."
         case Doubt.NOISE:
-            return f"at {lead.total / lead.se:.1f} standard errors it could be sampling noise"
+            return f"At {lead.total / lead.se:.1f} standard errors it could be sampling noise."
         case Doubt.FEW:
             n = independent_units(plan)
             noun = {"row": "row", "group": "group", "future": "separate forecast"}[plan.predicts]
             purpose = "to trust a standard error" if n < FEWEST_UNITS else "for a lead of this size"
-            return f"{n} {noun}{' is' if n == 1 else 's are'} too few {purpose}"
+            return f"{n} {noun}{' is' if n == 1 else 's are'} too few {purpose}."
         case Doubt.ONE_UNIT:
             units, share = largest_share(ranking, lead)
-            labels, amount = listing(plan.labels[units], 3), "all" if share >= 1 else "most"
-            if len(units) == 1:
-                return f"one {unit_noun(plan)} ({labels}) supplies {amount} of it"
-            whole = "stretch" if plan.predicts == "future" else "group"
-            return f"one {whole} ({unit_noun(plan)}s {labels}) supplies {amount} of it"
+            culprit = f"{unit_noun(plan)} ({plan.labels[units[0]]})"
+            if len(units) > 1:
+                whole = "stretch" if plan.predicts == "future" else "group"
+                culprit = f"{whole} ({unit_noun(plan)}s {listing(plan.labels[units], 3)})"
+            return f"Just one {culprit} supplies {'all' if share >= 1 else 'most'} of the lead."
         case Doubt.MONTE_CARLO:
-            return f"Monte Carlo error ({lead.mcse / n_losses:.2g}) could reverse it"
+            return f"Monte Carlo error ({_amount(ranking, lead.mcse)}) could reverse the result."
         case Doubt.LUCK:
-            return f"luck alone would give such a lead among {len(ranking.names)} candidates"
+            return f"Such a lead is what luck would give among {len(ranking.names)} candidates."
 
 
-def _field(close: list[str], rivals: list[str]) -> list[str]:
-    worse = [rival for rival in rivals if rival not in close]
+def _field(ranking: Ranking, close: list[str]) -> list[str]:
+    """Place the other rivals, when the best model has not beaten them all."""
+    best, *rivals = ranking.names
+    worse = [name for name in rivals if name not in close and ranking.records[name].reliable]
     sentences = []
     if len(close) > 1:
-        sentences.append(f"Nor is it clearly ahead of {_names(close[1:])}.")
-    if close and worse:
+        sentences.append(f"Nor is {best!r} clearly ahead of {_names(close[1:])}.")
+    if close and worse and ranking.records[best].reliable:
         sentences.append(f"{_names(worse)} {'is' if len(worse) == 1 else 'are'} clearly worse.")
     return sentences
 

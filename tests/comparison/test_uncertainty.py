@@ -89,6 +89,7 @@ def test_a_handful_of_overlapping_forecasts_is_never_decisive(n_units):
     comparison = compared({"a": 50.0 + np.arange(n_units), "b": np.zeros(n_units)}, plan)
     assert not comparison.decisive
     assert "too few" in comparison.verdict
+    assert "nan" not in repr(comparison)
     assert np.isnan(comparison.results["a"].se) == (n_units == 1)
     assert np.isfinite(comparison.stacked.elpd)
 

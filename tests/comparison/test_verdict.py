@@ -40,7 +40,7 @@ def test_a_consistent_lead_on_eighteen_groups_is_decisive():
         (gains(8, 100, 5), {}, "8 rows are too few to trust"),
         (gains(20, 25, 10), {}, "20 rows are too few for a lead of this size"),
         (np.append(np.full(199, 0.1), 20.5), {}, "one row (199) supplies most"),
-        (gains(200, 10, 1), {"mcse": 6.0}, "Monte Carlo error (6) could reverse"),
+        (gains(200, 10, 1), {"mcse": 6.0}, "Monte Carlo error (6.0) could reverse"),
         (gains(200, 50, 5), {"reliable": False}, "'new' are unreliable"),
     ],
 )
@@ -57,7 +57,7 @@ def test_a_lead_that_beats_one_rival_may_be_luck_among_many():
     assert against_zero(gain).decisive
     many = compared({"new": gain} | {f"m{j}": np.zeros(200) for j in range(50)})
     assert not many.decisive
-    assert "luck alone would give such a lead among 51 candidates" in many.verdict
+    assert "what luck would give among 51 candidates" in many.verdict
 
 
 def test_an_unreliable_loser_also_prevents_a_decision():
@@ -121,5 +121,5 @@ def test_nothing_wins_when_every_model_has_zero_density():
     comparison = compared({"a": [-np.inf, -np.inf, 0], "b": [-np.inf, -1, 0]})
     assert not comparison.decisive
     assert comparison.best == "b"
-    assert "every loss is infinite" in repr(comparison)
+    assert "none has a finite loss" in repr(comparison)
     assert comparison.weights["stacking"].sum() == pytest.approx(1)
