@@ -72,12 +72,15 @@ def _rows_used(frame: pd.DataFrame, observed: Observed) -> np.ndarray:
     guesses = [np.arange(len(frame))] if len(labels) == len(frame) else []
     if labels.dtype.kind in "iu" and labels.is_unique and labels.isin(frame.index).all():
         guesses.append(frame.index.get_indexer(labels))
-    columns = frame.select_dtypes(["number", "bool"]).to_numpy(float, na_value=np.nan).T
+    columns = [_as_numbers(column) for _, column in frame.items()]
     for rows in guesses:
         if any(_tracks(column[rows], response) for column in columns):
             return rows
     if len(labels) == len(frame):
-        unproven = any(_tracks(np.sort(c), np.sort(response), exact=True) for c in columns)
+        # Two columns of 0s and 1s can have the same values by chance, so the labels outweigh that.
+        vouched = labels.name is not None and labels.equals(frame.index) and _is_binary(response)
+        reordered = (_tracks(np.sort(column), np.sort(response), exact=True) for column in columns)
+        unproven = not vouched and any(reordered)
     else:
         unproven = not guesses or labels.equals(pd.RangeIndex(len(labels)))
     if unproven:
@@ -88,6 +91,16 @@ def _rows_used(frame: pd.DataFrame, observed: Observed) -> np.ndarray:
             "coords={'row': data.index} and dims='row'."
         )
     return guesses[0]
+
+
+def _as_numbers(column: pd.Series) -> np.ndarray:
+    if pd.api.types.is_numeric_dtype(column):
+        return column.to_numpy(float, na_value=np.nan)
+    return pd.factorize(column.astype(str), sort=True)[0].astype(float)
+
+
+def _is_binary(response: np.ndarray) -> bool:
+    return pd.Series(response).nunique() <= 2
 
 
 def _tracks(column: np.ndarray, response: np.ndarray, *, exact: bool = False) -> bool:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayescv.cli.data import columns_present, find_column, respell
@@ -18,6 +19,7 @@ from bayescv.errors import BayesCVError, listing
 
 type Builder = Callable[[pd.DataFrame], Any]
 
+_FUNCTIONS = {"np": np, "log": np.log, "log1p": np.log1p, "exp": np.exp, "sqrt": np.sqrt}
 _LIBRARIES = (
     str(Path(__file__).parents[1] / "_")[:-1],
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
@@ -95,7 +97,9 @@ def formula_builder(settings: Settings) -> Builder:
 def _formula_model(make: Any, settings: Settings, frame: pd.DataFrame) -> Any:
     columns = formula_columns(settings["formula"], frame)
     data = pd.DataFrame({name: frame[column] for name, column in columns.items()})
-    return make(settings["formula"], data, **among(settings, ("family", "link")))
+    return make(
+        settings["formula"], data, extra_namespace=_FUNCTIONS, **among(settings, ("family", "link"))
+    )
 
 
 def formula_columns(formula: str, frame: pd.DataFrame) -> dict[str, str]:

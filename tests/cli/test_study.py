@@ -1,0 +1,62 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import bayescv as bcv
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "models").glob("*/study.toml"))
+HEAD = 'data = "data.csv"\nmodels = "models.py"\n'
+
+
+def test_data_by_models_by_designs(project, bayescv, fits, monkeypatch):
+    project.data.head(9).to_parquet("small.parquet")
+    Path("study.toml").write_text(
+        'data = ["data.csv", "small.parquet", "absent.csv"]\nmodels = "models.py"\n'
+        'seed = 1\nout = "out"\n'
+        '[formulas]\nrobust = { formula = "y ~ x", family = "t" }\n'
+        '[designs.rows]\ncv = "kfold"\nfolds = 3\n'
+        '[designs.sites]\ncv = "group"\ngroups = "site"\nloss = "squared"\n',
+        encoding="utf-8-sig",
+    )
+    monkeypatch.chdir(project.path.parent)
+    monkeypatch.setattr(bcv.Comparison, "report", lambda self, path: path.touch())
+    ran = bayescv("run --json --seed 5", str(project.path / "study.toml"))
+    found = {(c["data"], c["design"]): c for c in json.loads(ran.out)["comparisons"]}
+    assert (ran.code, len(found), len(fits), {call.seed for call in fits}) == (4, 6, 12, {5})
+    assert "absent.csv" in found["absent", "rows"]["failed"]["data"]
+    assert (found["small", "sites"]["loss"], found["small", "rows"]["loss"]) == ("squared", "log")
+    assert bcv.load(project.path / "out/small/rows/result.nc").pointwise.shape == (9, 3)
+    assert "Choose one of" in bayescv("show", str(project.path / "out")).err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "names no data"),
+        ('data = "data.csv"', "no models"),
+        (HEAD + "seed = ", "not valid TOML"),
+        (HEAD + "metod = 'exact'", "Did you mean 'method'"),
+        (HEAD + "seed = 1.5", "seed must be a whole number"),
+        (HEAD + "seed = true", "not True"),
+        (HEAD + "seed = 1\nSeed = 2", "set twice"),
+        (HEAD + "[designs.a]\nseed = 1", "top of the file"),
+        (HEAD + "[[designs]]\ncv = 'loo'", "table with a name"),
+        (HEAD + "[designs.'../up']", "cannot name a design"),
+        (HEAD + "[formulas]\nflat = 'y ~ 1'", "More than one model is named 'flat'"),
+        (HEAD + "[formulas.a]\nfamily = 't'", "needs one formula"),
+        ('data = ["a/x.csv", "b/X.csv"]', "needs its own name"),
+        ('data = "new\\table.csv"', "write / between folders"),
+    ],
+)
+def test_a_bad_study_is_refused(project, bayescv, text, message):
+    Path("study.toml").write_text(text)
+    ran = bayescv("run study.toml --dry-run")
+    assert (ran.code, ran.out) == (2, "")
+    assert message in ran.err
+
+
+@pytest.mark.parametrize("study", EXAMPLES, ids=lambda path: path.parent.name)
+def test_every_example_study_passes_its_checks(project, bayescv, study):
+    ran = bayescv("run --dry-run", str(study))
+    assert (ran.code, ran.err) == (0, "")
