@@ -66,20 +66,21 @@ def _rows_used(frame: pd.DataFrame, observed: Observed) -> np.ndarray:
     """Find the file's row behind each row of a model, whose function may sort or drop rows.
 
     The rows are taken in order or by the model's labels. Where the response is a column of the
-    file, it must bear that out.
+    file, or its logarithm, it must bear that out.
     """
     labels, response = observed.labels, observed.values[:, 0]
     guesses = [np.arange(len(frame))] if len(labels) == len(frame) else []
     if labels.dtype.kind in "iu" and labels.is_unique and labels.isin(frame.index).all():
         guesses.append(frame.index.get_indexer(labels))
     columns = [_as_numbers(column) for _, column in frame.items()]
+    columns += [np.log(column) for column in columns if not (column <= 0).any()]
     for rows in guesses:
         if any(_tracks(column[rows], response) for column in columns):
             return rows
     if len(labels) == len(frame):
         # Two columns of 0s and 1s can have the same values by chance, so the labels outweigh that.
         vouched = labels.name is not None and labels.equals(frame.index) and _is_binary(response)
-        reordered = (_tracks(np.sort(column), np.sort(response), exact=True) for column in columns)
+        reordered = (_tracks(np.sort(column), np.sort(response)) for column in columns)
         unproven = not vouched and any(reordered)
     else:
         unproven = not guesses or labels.equals(pd.RangeIndex(len(labels)))
@@ -103,12 +104,10 @@ def _is_binary(response: np.ndarray) -> bool:
     return pd.Series(response).nunique() <= 2
 
 
-def _tracks(column: np.ndarray, response: np.ndarray, *, exact: bool = False) -> bool:
-    """Tell whether the response is this column or, unless `exact`, a rescaling of it."""
+def _tracks(column: np.ndarray, response: np.ndarray) -> bool:
+    """Tell whether the response is this column, on any linear scale."""
     known = np.isfinite(response)
     first, second = column[known], response[known]
     if len(first) < 2 or not np.isfinite(first).all() or not (np.ptp(first) and np.ptp(second)):
         return False
-    if exact:
-        return np.allclose(first, second)
     return bool(abs(np.corrcoef(first, second)[0, 1]) > 1 - 1e-9)
