@@ -39,6 +39,7 @@ details {border-bottom: 1px solid #8884}
 figure {margin: 1em 0; break-inside: avoid}
 figcaption, .aside {color: #59636e; font-size: .93em}
 img {max-width: 100%}
+body .bayescv {max-width: none}
 .pair {display: grid; gap: 0 2em;
   grid-template-columns: repeat(auto-fill, minmax(min(26em, 100%), 1fr))}
 </style>"""

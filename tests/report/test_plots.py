@@ -120,6 +120,13 @@ def test_a_covariate_of_groups_is_averaged_or_matched_by_label():
     assert_allclose(dots(by_row, 0, 1)[0], means.sort_values())
 
 
+def test_a_covariate_that_still_has_dropped_rows_is_matched_by_label():
+    kept = np.arange(N) * 2
+    comparison = polynomials(y=pd.Series(Y, kept))
+    figure = comparison.plot("pointwise", against=pd.Series(np.arange(2 * N) / 10))
+    assert_allclose(dots(figure, 0, 1)[0], kept / 10)
+
+
 def test_a_shuffled_index_does_not_reorder_unlabelled_rows():
     comparison = polynomials()
     shuffled = pd.Series(X, np.random.default_rng(0).permutation(N))

@@ -1,5 +1,7 @@
 """Whether held-out probabilities come true as often as they claim."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -11,6 +13,7 @@ from bayescv.report.plots.canvas import BLUE, GREY, PALE, WIDTH, Size
 from bayescv.report.plots.marks import legend, plain
 
 _MOST_CLASSES = 8
+_GRID = np.linspace(0, 1, 101)
 
 
 def pit(ax: Axes, record: Record, *, response: str | None = None) -> Size:
@@ -18,18 +21,14 @@ def pit(ax: Axes, record: Record, *, response: str | None = None) -> Size:
     from arviz_stats import ecdf_utils
 
     values = comparison.pit(record, response=response).dropna().to_numpy()
-    n, grid = len(values), np.linspace(0, 1, 101)
-    inner = grid[1:-1]
-    # The pointwise level that makes the band simultaneous hardly changes beyond 1,000 values.
-    rng = np.random.default_rng(0)
-    level = ecdf_utils.simulate_confidence_bands(min(n, 1000), 1, inner, 0.95, 1000, rng)
-    band = ecdf_utils.get_pointwise_confidence_band(level, n, inner)
+    n, inner = len(values), _GRID[1:-1]
+    band = ecdf_utils.get_pointwise_confidence_band(_pointwise_level(min(n, 1000)), n, inner)
     low, high = np.pad(np.array(band) - inner, [(0, 0), (1, 1)])
     label = "95% band for independent, calibrated predictions"
-    ax.fill_between(grid, low, high, color=PALE, linewidth=0, label=label)
+    ax.fill_between(_GRID, low, high, color=PALE, linewidth=0, label=label)
     ax.axhline(0, color=GREY, linewidth=0.8)
     excess = np.pad(ecdf_utils.compute_ecdf(values, inner) - inner, 1)
-    ax.plot(grid, excess, color=BLUE, label=f"{n:,} held-out observations")
+    ax.plot(_GRID, excess, color=BLUE, label=f"{n:,} held-out observations")
     ax.set(
         title="Calibration of the held-out predictions",
         xlabel="PIT: predictive probability of a value below the observed one",
@@ -38,6 +37,14 @@ def pit(ax: Axes, record: Record, *, response: str | None = None) -> Size:
     )
     legend(ax)
     return WIDTH, 4.3
+
+
+@cache
+def _pointwise_level(n: int) -> float:
+    """Find the level that makes a band simultaneous. It hardly changes beyond 1,000 values."""
+    from arviz_stats.ecdf_utils import simulate_confidence_bands
+
+    return simulate_confidence_bands(n, 1, _GRID[1:-1], 0.95, 1000, np.random.default_rng(0))
 
 
 def class_frequencies(ax: Axes, table: pd.DataFrame, response: Response) -> None:

@@ -1,17 +1,19 @@
 """Dots and labels that stay legible for any number of units and any name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.transforms import Bbox
 
 from bayescv.report.plots.canvas import GREY, Picture
 from bayescv.report.text import printable
 
 _LINE = 0.06  # The height of a line of text, as a share of the axes.
-_LETTER = 0.012
+_LETTER = 0.014
+_LEADER = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
 
 
 def plain(label: object, width: int = 32) -> str:
@@ -52,39 +54,43 @@ def pin_infinite(ax: Axes, x: np.ndarray, y: np.ndarray, color: str) -> np.ndarr
     return np.clip(y, low - gap, high + gap)
 
 
-def name_points(ax: Axes, x: np.ndarray, y: np.ndarray, names: Iterable[str]) -> None:
-    """Write a name beside each point, stepping aside from the names already written."""
-    ax.scatter(x, y, s=45, facecolors="none", edgecolors=GREY, linewidths=0.6)
+def name_points(ax: Axes, x: np.ndarray, y: np.ndarray, names: Mapping[int, str]) -> None:
+    """Ring the points at the given positions, and name each where it hides the least."""
+    ax.scatter(x[[*names]], y[[*names]], s=45, facecolors="none", edgecolors=GREY, linewidths=0.6)
     ax.autoscale_view()
-    points = np.column_stack([x, y])
-    shares = (ax.transData - ax.transAxes).transform(points)
-    taken: list[tuple[float, float, float]] = []
-    for name, point, (across, up) in zip(names, points, shares, strict=True):
-        leftwards, length = across > 0.6, _LETTER * len(name)
-        anchor = across + (-0.025 if leftwards else 0.025)
-        start = anchor - length * leftwards
-        step = _LINE / 2 if up < 0.8 else -_LINE / 2
-        up += 1.5 * step
-        while any(a < start + length and start < b and abs(up - c) < _LINE for a, b, c in taken):
-            up += step
-        taken.append((start, start + length, up))
+    shares = (ax.transData - ax.transAxes).transform(np.column_stack([x, y]))
+    taken: list[Bbox] = []
+    for point, name in names.items():
+        slots = _slots(*shares[point], _LETTER * len(name))
+        costs = [
+            100 * slot.count_overlaps(taken) + min(slot.count_contains(shares), 20)
+            for slot in slots
+        ]
+        taken.append(slot := slots[np.argmin(costs)])
+        leftwards = bool(slot.x0 < shares[point, 0])
         ax.annotate(
             name,
-            tuple(point),
-            (anchor, up),
+            (x[point], y[point]),
+            (slot.x1 if leftwards else slot.x0, slot.y0 + _LINE / 2),
             textcoords="axes fraction",
             ha="right" if leftwards else "left",
             va="center",
             fontsize="small",
-            arrowprops={
-                "arrowstyle": "-",
-                "color": GREY,
-                "linewidth": 0.5,
-                "relpos": (int(leftwards), 0.5),
-                "shrinkA": 0,
-            },
+            arrowprops={**_LEADER, "relpos": (int(leftwards), 0.5)},
             bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
         ).set_in_layout(False)
+
+
+def _slots(across: float, up: float, length: float) -> list[Bbox]:
+    """List the places inside the axes for a name of this length, the nearest to the point first."""
+    starts = [across + 0.025, across - 0.025 - length]
+    fitting = [start for start in starts if 0 <= start <= 1 - length] or [starts[int(across > 0.5)]]
+    bottoms = up + _LINE / 2 * (np.array(sorted(range(-34, 35), key=abs)) - 1)
+    return [
+        Bbox.from_bounds(start, bottom, length, _LINE)
+        for bottom in bottoms[(bottoms >= 0) & (bottoms <= 1 - _LINE)]
+        for start in fitting
+    ]
 
 
 def legend(ax: Axes, handles: list[Any] | None = None) -> None:

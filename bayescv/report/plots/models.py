@@ -67,12 +67,18 @@ def complexity(ax: Axes, ranked: Ranking) -> Size:
     named = np.flatnonzero(np.isfinite(x))
     if len(named) > _MOST_NAMED:
         named = named[(named == 0) | np.isinf(held_out[named])][:_MOST_NAMED]
-    names = [
-        plain(ranked.names[i], 24) + (" (∞)" if np.isinf(held_out[i]) else " (best)" * int(i == 0))
+    names = {
+        i: plain(ranked.names[i], 24)
+        + (" (∞)" if np.isinf(held_out[i]) else " (best)" * int(i == 0))
         for i in named
-    ]
+    }
     ax.margins(0.08)
-    name_points(ax, x[named], shown[named], names)
+    # Unnamed points along both lines keep the names off them.
+    along = np.linspace(*ax.get_xlim(), 100)
+    lines = [
+        np.interp(along, x[order], loss[order], np.nan, np.nan) for loss in (held_out, training)
+    ]
+    name_points(ax, np.concatenate([x, along, along]), np.concatenate([shown, *lines]), names)
     own = any(record.complexity is not None for record in records)
     ax.set(
         title="Loss against complexity",

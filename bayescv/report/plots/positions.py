@@ -19,13 +19,14 @@ _MOST_TICKS = 20
 def of_rows(record: Record, against: ArrayLike) -> pd.Series:
     """Return a covariate with one value for each row of the data."""
     values, labels = _series(against), record.observed.labels
+    # Positions are no labels: a sorted DataFrame's index would scramble them.
+    if isinstance(against, pd.Series) and not labels.equals(pd.RangeIndex(len(labels))):
+        values = _aligned(values, labels)
     if len(values) != len(labels):
         raise BayesCVError(
             f"against has {len(values):,} values. Give one for each of the {len(labels):,} rows."
         )
-    # Positions are no labels: a sorted DataFrame's index would scramble them.
-    labelled = isinstance(against, pd.Series) and not labels.equals(pd.RangeIndex(len(labels)))
-    return _aligned(values, labels) if labelled else values
+    return values
 
 
 def of_units(record: Record, against: ArrayLike | None) -> pd.Series:

@@ -71,5 +71,5 @@ def name_extremes(
     order = np.argsort(-sizes, kind="stable")
     chosen = order[~np.isnan(x + y)[order]][:n]
     suffix = {np.inf: " (+∞)", -np.inf: " (−∞)"}
-    names = [plain(labels[unit], 24) + suffix.get(y[unit], "") for unit in chosen]
-    name_points(ax, x[chosen], shown[chosen], names)
+    names = {unit: plain(labels[unit], 24) + suffix.get(y[unit], "") for unit in chosen}
+    name_points(ax, x, shown, names)
