@@ -84,6 +84,8 @@ def _lift(value: Any, path: tuple[str, ...], arrays: dict[str, np.ndarray]) -> A
         name = ".".join(
             part for part in path if part[0] != "$" and part not in ("fields", "values")
         )
+        if value.dtype == object:  # Text is not compressed, so the same labels are written once.
+            name = next((key for key, old in arrays.items() if _same_text(old, value)), name)
         arrays[name] = value
         return {"$array": name}
     if isinstance(value, dict):
@@ -91,6 +93,10 @@ def _lift(value: Any, path: tuple[str, ...], arrays: dict[str, np.ndarray]) -> A
     if isinstance(value, list):
         return [_lift(item, (*path, str(i)), arrays) for i, item in enumerate(value)]
     return value
+
+
+def _same_text(left: np.ndarray, right: np.ndarray) -> bool:
+    return left.dtype == right.dtype and np.array_equal(left, right)
 
 
 def _digest(array: np.ndarray) -> str:

@@ -38,9 +38,10 @@ def save(
 
     contents = json.dumps({"kind": kind, "loss": loss, "names": list(records)})
     header = xr.Dataset(attrs={"format": FORMAT, "format_version": VERSION, "contents": contents})
-    groups = {f"model_{i}": to_dataset(record) for i, record in enumerate(records.values())}
     with replacing(path) as temporary:
-        xr.DataTree.from_dict({"/": header, **groups}).to_netcdf(temporary, engine="h5netcdf")
+        header.to_netcdf(temporary, engine="h5netcdf")
+        for i, record in enumerate(records.values()):
+            to_dataset(record).to_netcdf(temporary, "a", group=f"model_{i}", engine="h5netcdf")
 
 
 def read(path: str | os.PathLike[str]) -> Saved:

@@ -131,7 +131,7 @@ def test_a_failed_save_keeps_the_earlier_file(saved, monkeypatch):
         path.write_bytes(b"half")
         raise OSError(28, "full")
 
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fill_the_disk)
+    monkeypatch.setattr(xr.Dataset, "to_netcdf", fill_the_disk)
     with pytest.raises(BayesCVError, match="No space left"):
         round_trip(make_record(), saved.parent)
     assert (saved.read_bytes(), list(saved.parent.iterdir())) == (before, [saved])
