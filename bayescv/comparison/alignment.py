@@ -133,9 +133,9 @@ def _length(a: _Side, b: _Side) -> str | None:
 
 def _lacking(short: _Side, long: _Side) -> pd.Index | None:
     """Find the rows that only the longer data have: by label, else by reading both in step."""
-    labelled = not _positional(short.labels) and short.labels.nlevels == long.labels.nlevels
-    if labelled and long.labels.is_unique and short.labels.isin(long.labels).all():
-        return long.labels[~long.labels.isin(short.labels)]
+    kept = set(short.labels)
+    if not _positional(short.labels) and kept < set(long.labels) and long.labels.is_unique:
+        return long.labels[[label not in kept for label in long.labels]]
     wanted = short.values[:, 0].astype(np.float32)
     skipped: list[int] = []
     for position, value in enumerate(long.values[:, 0].astype(np.float32)):
@@ -155,10 +155,10 @@ def _label_order(a: _Side, b: _Side) -> str | None:
     # Positions name no row: a shuffled DataFrame's index beside them shows no reordering.
     if a.labels.equals(b.labels) or _positional(a.labels) or _positional(b.labels):
         return None
-    first, second = a.labels.to_flat_index(), b.labels.to_flat_index()
-    if not (first.isin(second).all() and second.isin(first).all()):
+    first, second = (side.labels.to_numpy(dtype=object) for side in (a, b))
+    if set(first) != set(second) or (first == second).all():
         return None
-    return _REORDERED.format(rows=_rows(a, b, first.astype(object) != second.astype(object)))
+    return _REORDERED.format(rows=_rows(a, b, first != second))
 
 
 def _missing(a: _Side, b: _Side) -> str | None:

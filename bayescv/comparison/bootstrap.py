@@ -1,6 +1,7 @@
 """One Bayesian bootstrap (Rubin, 1981) that all models share."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -39,23 +40,23 @@ def blocks(plan: Plan, totals: np.ndarray) -> np.ndarray:
     finite = np.isfinite(totals).all(axis=0)
     if not finite.any():
         return cluster
-    contrasts = _add_up(cluster, totals[:, finite])
+    contrasts = _add_up(cluster, list(compress(totals.T, finite)))
     contrasts -= contrasts.mean(axis=1, keepdims=True)
+    contrasts /= np.ptp(contrasts) or 1
     if plan.predicts == "future" and n > 2:
         lags = [serial_variance(series - series.mean(), plan.overlap)[1] for series in contrasts.T]
         length = max(round(n ** (1 / 3)), 1 + 4 * int(np.median(lags)))
         return cluster * max(n // length, 2) // n
     # Rounded, so that floating-point noise does not decide between clusters that are tied.
-    keys = np.round(contrasts.T / (contrasts.std() or 1), 7)
+    keys = contrasts.round(9, out=contrasts).T
     return np.lexsort([np.bincount(cluster), *keys]).argsort()[cluster]
 
 
 def bootstrap(plan: Plan, totals: np.ndarray, counts: np.ndarray) -> Bootstrap:
     """Reweight ``totals``, of shape (units, models), where unit k holds ``counts[k]`` values."""
     finite = np.isfinite(totals).all(axis=0)
-    sums = _add_up(blocks(plan, totals), np.column_stack([totals[:, finite], counts]))
-    sums = sums[sums[:, -1] > 0]
-    n = len(sums)
+    sums = _add_up(blocks(plan, totals), [*compress(totals.T, finite), counts])
+    n = np.count_nonzero(sums[:, -1])
     n_draws = int(np.clip(100_000_000 // n, 1000, 4000))
     rng = np.random.default_rng(_SEED)
     weighted = np.zeros((n_draws, sums.shape[1]))
@@ -69,5 +70,9 @@ def bootstrap(plan: Plan, totals: np.ndarray, counts: np.ndarray) -> Bootstrap:
     return Bootstrap(plain, widened)
 
 
-def _add_up(groups: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.bincount(groups, column) for column in matrix.T])
+def _add_up(groups: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
+    """Sum each column by group, into a matrix with no second copy of it in memory."""
+    sums = np.empty((len(columns), groups.max() + 1))
+    for row, column in zip(sums, columns, strict=True):
+        row[:] = np.bincount(groups, column)
+    return sums.T

@@ -52,7 +52,7 @@ def as_loss(loss: LossLike, response: str | None = None) -> Loss:
         loss = CostMatrix(loss)
     elif callable(loss) and not isinstance(loss, type):
         loss = CustomLoss(loss)
-    if not isinstance(loss, Loss):
+    if not isinstance(loss, Loss) or not loss.name:
         raise _unknown(loss)
     if response is not None:
         loss = copy.copy(loss)

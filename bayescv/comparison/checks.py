@@ -1,12 +1,11 @@
 """Checks on a single model: calibration, complexity and influence."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayescv.comparison.evaluation import choose
-from bayescv.comparison.losses import check_level
+from bayescv.comparison.losses import as_levels
 from bayescv.comparison.predictions import by_observation
 from bayescv.comparison.uncertainty import spread
 from bayescv.errors import BayesCVError
@@ -34,7 +33,7 @@ def pit(record: Record, *, response: str | None = None, seed: int = 0) -> pd.Ser
 
 
 def coverage(
-    record: Record, levels: Sequence[float] = COVERAGE_LEVELS, *, response: str | None = None
+    record: Record, levels: ArrayLike = COVERAGE_LEVELS, *, response: str | None = None
 ) -> pd.DataFrame:
     """Return the share of held-out observations inside central intervals, with its error.
 
@@ -44,16 +43,15 @@ def coverage(
     low, high = predictive.pit.T.astype(float)
     unit = plan.unit[predictive.scoring]
     counts = np.bincount(unit, minlength=plan.n_units)
-    rows = []
-    for level in levels:
-        check_level("an interval", level)
+    index, rows = pd.Index(as_levels("an interval", levels), name="level"), []
+    for level in index:
         start, end = (1 - level) / 2, (1 + level) / 2
         shared = np.clip(high, start, end) - np.clip(low, start, end)
         inside = ((start <= low) & (low <= end)).astype(float)
         np.divide(shared, high - low, out=inside, where=high > low)
         error = spread(plan, np.bincount(unit, inside, plan.n_units), counts)
         rows.append((inside.mean(), error.se / len(inside)))
-    return pd.DataFrame(rows, pd.Index(levels, name="level"), ["coverage", "se"])
+    return pd.DataFrame(rows, index, ["coverage", "se"])
 
 
 def influential(record: Record, n: int = 5) -> pd.DataFrame:

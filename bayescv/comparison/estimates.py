@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayescv.comparison.catalogue import LossLike, as_loss
+from bayescv.comparison.digits import significant
 from bayescv.comparison.evaluation import choose, entry_losses, means, score
 from bayescv.comparison.losses import Log, Loss, Squared
 from bayescv.comparison.uncertainty import spread
@@ -52,8 +53,8 @@ class MeanLoss(float):
         return " on the training data"
 
     def __repr__(self) -> str:
-        root = "" if self.rmse is None else f"; RMSE {self.rmse:.4g}"
-        return f"{self.loss.title} {self.value:.4g}{self._errors()}{root}"
+        root = "" if self.rmse is None else f"; RMSE {significant(self.rmse, 4)}"
+        return f"{self.loss.title} {significant(self.value, 4)}{self._errors()}{root}"
 
 
 class ExpectedLoss(MeanLoss):
@@ -83,7 +84,7 @@ class ExpectedLoss(MeanLoss):
         return None if self._by_lead is None else self._by_lead.copy()
 
     def _errors(self) -> str:
-        return f" (se {self.se:.2g}, mcse {self.mcse:.2g})"
+        return f" (se {significant(self.se, 2)}, mcse {significant(self.mcse, 2)})"
 
 
 def expected_loss(

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayescv.comparison.distributions import Distributions
 from bayescv.errors import BayesCVError, listing
@@ -33,7 +34,7 @@ class Loss:
 
     response: str | None = field(default=None, kw_only=True)
 
-    name: ClassVar[str]
+    name: ClassVar[str] = ""
     kinds: ClassVar[tuple[str, ...]] = ("continuous", "count", "binary", "ordinal")
 
     @property
@@ -164,6 +165,14 @@ def check_level(what: str, level: Any, low: float = 0.001, high: float = 0.999) 
             f"The level of {what} must be a number from {low} to {high}, such as 0.9; got "
             f"{level!r}. Predictive quantiles are kept from 0.1% to 99.9%."
         )
+
+
+def as_levels(what: str, levels: ArrayLike) -> list[float]:
+    """Read one level or several."""
+    listed = np.ravel(levels).tolist()
+    for level in listed:
+        check_level(what, level)
+    return listed
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,22 @@
 """Held-out predictions as a table."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayescv.comparison.distributions import distributions
 from bayescv.comparison.evaluation import leads
-from bayescv.comparison.losses import check_level
+from bayescv.comparison.losses import as_levels
 from bayescv.comparison.uncertainty import clusters
 from bayescv.records import Predictive, Record
 
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 
-def predictions(record: Record, levels: Sequence[float] = LEVELS) -> pd.DataFrame:
+def predictions(record: Record, levels: ArrayLike = LEVELS) -> pd.DataFrame:
     """Tabulate every held-out observation, with its predictive mean and quantiles or classes."""
-    for level in levels:
-        check_level("a quantile", level)
-    tables = [_table(record, predictive, sorted(levels)) for predictive in record.held_out]
+    rising = sorted(as_levels("a quantile", levels))
+    tables = [_table(record, predictive, rising) for predictive in record.held_out]
     if len(tables) > 1:
         for table, predictive in zip(tables, record.held_out, strict=True):
             table.insert(0, "response", predictive.response.name)

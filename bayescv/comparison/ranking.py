@@ -130,7 +130,7 @@ class Ranking:
         """Log scores and diagnostics in this ranking's order, after its loss if that is another."""
         records = self.records.values()
         leads = [self.log.lead(name, self.best) for name in self.names]
-        columns = self.log.totals[:, [self.log.position(name) for name in self.names]].T
+        columns = [self.log.totals[:, self.log.position(name)] for name in self.names]
         with np.errstate(over="ignore"):
             factors = np.exp([lead.total / self.plan.n_units for lead in leads])
         table = pd.DataFrame(

@@ -41,11 +41,13 @@ def spread(plan: Plan, totals: np.ndarray, counts: np.ndarray) -> Spread:
     if n < 2 or not np.isfinite(totals).all():
         return Spread(np.nan, max(n - 1, 0))
     residuals = np.bincount(cluster, totals - counts * totals.sum() / counts.sum())[present]
+    scale = np.abs(residuals).max() or 1  # A hopeless model's scores can overflow when squared.
+    residuals /= scale
     variance = residuals @ residuals * n / (n - 1)
     if plan.predicts != "future":
-        return Spread(float(np.sqrt(variance)), n - 1)
+        return Spread(float(scale * np.sqrt(variance)), n - 1)
     serial, lags = serial_variance(residuals, plan.overlap)
-    return Spread(float(np.sqrt(max(variance, serial))), max(n / (2 * lags + 1) - 1, 1))
+    return Spread(float(scale * np.sqrt(max(variance, serial))), max(n / (2 * lags + 1) - 1, 1))
 
 
 def standard_error(plan: Plan, values: np.ndarray) -> float:

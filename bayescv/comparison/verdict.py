@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayescv.comparison.checks import complexity
+from bayescv.comparison.digits import significant
 from bayescv.comparison.doubts import FEWEST_UNITS, Doubt, doubts, largest_share, negligible
 from bayescv.comparison.factors import bayes_factor
 from bayescv.comparison.losses import Log
@@ -39,7 +40,7 @@ def judge(ranking: Ranking) -> Verdict:
     """Decide whether the best model has clearly won, and say why."""
     best, *rivals = ranking.names
     unreliable = [name for name, record in ranking.records.items() if not record.reliable]
-    caveats = [*_infinite(ranking), *_untrusted(unreliable)]
+    caveats = [*_untrusted(unreliable), *_infinite(ranking)]
     if not rivals:
         alone = f"{best!r} is the only candidate, so there is nothing to choose between."
         return Verdict(" ".join([alone, *caveats]), False, best)
@@ -56,9 +57,9 @@ def judge(ranking: Ranking) -> Verdict:
         f"{best!r} predicts best{under}, and its lead is clear."
         if decisive
         else f"We cannot tell which model predicts best{under}.",
+        *caveats,
         *_margin(ranking, rival, found[rival]),
         *_field(ranking, close),
-        *caveats,
     ]
     if any(reasons == [Doubt.MONTE_CARLO] for reasons in found.values()):
         sentences.append("More draws or a lower tolerance may settle it.")
@@ -110,20 +111,21 @@ def _margin(ranking: Ranking, rival: str, found: list[Doubt]) -> list[str]:
 def _amount(ranking: Ranking, total: float, digits: int = 2) -> str:
     """Write a log score in all, and any other loss for each observation."""
     if isinstance(ranking.loss, Log):
-        return f"{total:,.1f}" if total >= 0.1 else f"{total:.1g}"
-    return f"{total / ranking.counts.sum():.{digits}g}"
+        return f"{total:,.1f}" if 0.1 <= total < 1e9 else significant(total, digits)
+    return significant(total / ranking.counts.sum(), digits)
 
 
 def _factor(ranking: Ranking, rival: str) -> str:
     plan, factor = ranking.plan, bayes_factor(ranking, ranking.best, rival)
     rows = plan.by_unit(plan.scored.sizes).sum()
     for_row = factor.log_pointwise.sum() / rows
+    if factor.value == np.inf:
+        return "The Bayes factor is too large to write down."
     decimals = int(np.clip(1 - np.floor(np.log10(for_row)), 2, 8))
-    with np.errstate(over="ignore"):
-        value, low, high, by_row = (
-            f"{x:.{decimals}f}" if 0.01 < x < 1000 else f"{x:.3g}"
-            for x in (factor.value, *factor.interval, np.exp(for_row))
-        )
+    value, low, high, by_row = (
+        f"{x:.{decimals}f}" if 0.01 < x < 1000 else significant(x, 3)
+        for x in (factor.value, *factor.interval, np.exp(for_row))
+    )
     interval = "" if np.isnan(factor.interval[0]) else f" (95% interval {low} to {high})"
     each = f", or {by_row} for each row" if rows > plan.n_units else ""
     return f"That is a Bayes factor of {value} for each {unit_noun(plan)}{interval}{each}."

@@ -36,6 +36,6 @@ def _cell(value: object, decimals: int | None) -> str:
         return str(value)
     if np.isnan(value):
         return "-"
-    if decimals is None or decimals > 8 or abs(value) >= 1e10:
+    if decimals is None or decimals > 8 or abs(float(value)) >= 1e10:
         return f"{value:z.4g}"
     return f"{value:z,.{decimals}f}"

@@ -1,11 +1,11 @@
 """The cross-validation of one model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayescv import comparison, storage
 from bayescv.comparison import ExpectedLoss, LossLike, MeanLoss
@@ -93,7 +93,7 @@ class CVResult(Displayed):
         """A row a held-out observation: ``y``, and the predictive mean and quantiles or classes."""
         return comparison.predictions(self.record)
 
-    def quantiles(self, levels: Sequence[float]) -> pd.DataFrame:
+    def quantiles(self, levels: ArrayLike) -> pd.DataFrame:
         """Return `predictions` with quantiles of your choice, such as ``[0.025, 0.975]``."""
         return comparison.predictions(self.record, levels)
 
@@ -131,7 +131,7 @@ class CVResult(Displayed):
         return comparison.pit(self.record, response=response, seed=seed)
 
     def coverage(
-        self, levels: Sequence[float] = COVERAGE_LEVELS, *, response: str | None = None
+        self, levels: ArrayLike = COVERAGE_LEVELS, *, response: str | None = None
     ) -> pd.DataFrame:
         """Return the share of held-out observations inside each central predictive interval."""
         return comparison.coverage(self.record, levels, response=response)

@@ -22,7 +22,7 @@ def test_a_true_count_model_has_uniform_pit_and_nominal_coverage():
 
 def test_coverage_exposes_a_narrow_model():
     y = np.random.default_rng(0).normal(size=500)
-    row = predicting(numbers(y, stats.norm(0, 0.5))).coverage([0.9]).loc[0.9]
+    row = predicting(numbers(y, stats.norm(0, 0.5))).coverage(0.9).loc[0.9]
     inside = abs(y) < 0.5 * stats.norm.ppf(0.95)
     assert row.tolist() == pytest.approx([inside.mean(), stats.sem(inside)])
 

@@ -94,6 +94,12 @@ def test_a_handful_of_overlapping_forecasts_is_never_decisive(n_units):
     assert np.isfinite(comparison.stacked.elpd)
 
 
+def test_an_astronomical_score_keeps_a_finite_error():
+    comparison = compared({"a": np.zeros(20), "b": np.append(np.zeros(19), -1e300)})
+    assert comparison.table.loc["b", "diff_se"] == pytest.approx(1e300)
+    assert "one row (19) supplies all" in comparison.verdict
+
+
 def test_one_value_has_no_standard_error():
     assert np.isnan(scored([1.0], plan_of(3, [([0, 1], [2])])).se)
 
