@@ -61,7 +61,7 @@ def name_points(ax: Axes, x: np.ndarray, y: np.ndarray, names: Mapping[int, str]
     shares = (ax.transData - ax.transAxes).transform(np.column_stack([x, y]))
     taken: list[Bbox] = []
     for point, name in names.items():
-        slots = _slots(*shares[point], _LETTER * len(name))
+        slots = _slots(shares[point], _LETTER * len(name))
         costs = [
             100 * slot.count_overlaps(taken) + min(slot.count_contains(shares), 20)
             for slot in slots
@@ -81,8 +81,9 @@ def name_points(ax: Axes, x: np.ndarray, y: np.ndarray, names: Mapping[int, str]
         ).set_in_layout(False)
 
 
-def _slots(across: float, up: float, length: float) -> list[Bbox]:
+def _slots(point: np.ndarray, length: float) -> list[Bbox]:
     """List the places inside the axes for a name of this length, the nearest to the point first."""
+    across, up = point
     starts = [across + 0.025, across - 0.025 - length]
     fitting = [start for start in starts if 0 <= start <= 1 - length] or [starts[int(across > 0.5)]]
     bottoms = up + _LINE / 2 * (np.array(sorted(range(-34, 35), key=abs)) - 1)

@@ -68,7 +68,7 @@ def complexity(ax: Axes, ranked: Ranking) -> Size:
     if len(named) > _MOST_NAMED:
         named = named[(named == 0) | np.isinf(held_out[named])][:_MOST_NAMED]
     names = {
-        i: plain(ranked.names[i], 24)
+        int(i): plain(ranked.names[i], 24)
         + (" (∞)" if np.isinf(held_out[i]) else " (best)" * int(i == 0))
         for i in named
     }
