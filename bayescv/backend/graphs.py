@@ -75,7 +75,7 @@ class Inputs:
 
     def flatten(self, expressions: Sequence[Variable]) -> tuple[Variable, list[Variable]]:
         """Rewrite expressions as functions of one vector, and return that too."""
-        vector = pt.tensor("vector", shape=self.initial.shape, dtype="float64")
+        vector = pt.tensor(name="vector", shape=self.initial.shape, dtype="float64")
         pieces = {
             p.symbol: vector[p.span].reshape(p.shape).astype(p.symbol.dtype)
             for p in self.parameters
@@ -172,7 +172,7 @@ class Detacher:
             if rv in dropped:
                 self._replace(value, pt.constant(initial))
                 continue
-            symbol = pt.tensor(value.name, shape=initial.shape, dtype=value.dtype)
+            symbol = pt.TensorType(value.dtype, initial.shape)(value.name)
             self._replace(value, symbol)
             parameters.append(Parameter(rv.name, symbol, slice(size, size + prod(initial.shape))))
             pieces.append(initial.ravel())
@@ -181,7 +181,7 @@ class Detacher:
         for shared in model.data_vars if swappable else ():
             if isinstance(shared, SharedVariable):
                 defaults[shared.name] = current = np.array(shared.get_value())
-                data[shared.name] = pt.tensor(shared.name, shape=current.shape, dtype=shared.dtype)
+                data[shared.name] = pt.TensorType(shared.dtype, current.shape)(shared.name)
                 self._replace(shared, data[shared.name])
         self.inputs = Inputs(tuple(parameters), np.concatenate(pieces), data, defaults)
 

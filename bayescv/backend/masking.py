@@ -49,7 +49,9 @@ def _conditions(reduced: Sequence[Variable]) -> Iterator[Variable]:
     """Undo the reductions that collapse arrays of conditions into one flag."""
     for condition in reduced:
         op = condition.owner.op if condition.owner else None
-        if isinstance(op, MakeVector | ScalarFromTensor) or (isinstance(op, All) and condition.ndim == 0):
+        if isinstance(op, MakeVector | ScalarFromTensor) or (
+            isinstance(op, All) and condition.ndim == 0
+        ):
             yield from _conditions(condition.owner.inputs)
         else:
             yield pt.as_tensor(condition)

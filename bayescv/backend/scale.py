@@ -30,7 +30,7 @@ class Scale:
         assert term.distribution is not None
         self._term, self._inputs, self._is_density = term, detach.inputs, masses != 1
         self._shape = self._inputs.shape_of(term.distribution)
-        self._modelled = pt.tensor("modelled", shape=self._shape, dtype="float64")
+        self._modelled = pt.tensor(name="modelled", shape=self._shape, dtype="float64")
         (self._original,) = detach([_call(function, self._modelled, term.name)])
         data = list(self._inputs.data.values())
         probe = self._modelled.type("probe")
@@ -38,7 +38,7 @@ class Scale:
             (self._original * probe).sum(), self._modelled, disconnected_inputs="ignore"
         )
         self._function = Interpreted([self._modelled, probe, *data], [self._original, slope])
-        stack = pt.tensor("stack", shape=(None, *self._shape), dtype="float64")
+        stack = pt.tensor(name="stack", shape=(None, *self._shape), dtype="float64")
         stacked = vectorize_graph(self._original, {self._modelled: stack})
         self._stacked = Interpreted([stack, *data], [stacked])
         self._value = Interpreted(data, [term.value])

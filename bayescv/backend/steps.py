@@ -9,6 +9,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 from pymc.exceptions import SamplingError as PyMCSamplingError
+from pymc.step_methods import CompoundStep
 from pymc.step_methods.step_sizes import DualAverageAdaptation
 from pytensor.graph import Variable, clone_replace
 
@@ -31,7 +32,7 @@ class Steps:
     ) -> None:
         self._inputs, self._density, self._weights = inputs, density, weights
         self._categories = categories
-        self._compiled: tuple[pm.CompoundStep, Any, list[Variable]] | None = None
+        self._compiled: tuple[CompoundStep, Any, list[Variable]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_compiled": None}
@@ -71,7 +72,7 @@ class Steps:
         names = [symbol.name for symbol in self._inputs.symbols]
         return dict(zip(names, self._inputs.split(vector), strict=True))
 
-    def _reset(self, values: list[np.ndarray], effort: Effort, seed: int) -> pm.CompoundStep:
+    def _reset(self, values: list[np.ndarray], effort: Effort, seed: int) -> CompoundStep:
         """Put the step methods in a state that owes nothing to earlier chains."""
         self._compiled = self._compiled or self._compile()
         step, pristine, shared = self._compiled
@@ -88,7 +89,7 @@ class Steps:
                 )
         return step
 
-    def _compile(self) -> tuple[pm.CompoundStep, Any, list[Variable]]:
+    def _compile(self) -> tuple[CompoundStep, Any, list[Variable]]:
         """Build a stand-in model of flat variables, with the whole density as its Potential."""
         tabled = [*self._inputs.data.values(), self._weights]
         values = [*self._inputs.defaults.values(), np.ones(self._weights.type.shape)]
@@ -106,7 +107,7 @@ class Steps:
                     methods.append(pm.CategoricalGibbsMetropolis([rv], **options))
                 elif rv not in continuous:
                     methods.append(pm.Metropolis([rv], **options))
-        step = pm.CompoundStep(methods)
+        step = CompoundStep(methods)
         return step, step.sampling_state, shared
 
     def _stand_in(self, parameter: Parameter) -> Variable:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import log_expit
 
 from bayescv.engine.batches import Batched, shares
@@ -36,6 +35,8 @@ class Span:
 
 def bridge(lower: Batched, upper: Batched, width: float) -> Span:
     """Estimate a span from a unit's log-likelihood at draws from each end."""
+    from scipy.optimize import brentq
+
     low, high = width * lower.values, width * upper.values
     if not np.isfinite(low).any():
         # No draw reached the support of the upper end. Counting one gives an upper bound.

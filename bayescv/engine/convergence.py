@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from arviz_stats.base import array_stats
+
+from bayescv.engine.arviz import array_stats
 
 MAX_RHAT = 1.05
 MAX_DIVERGENCE_RATE = 0.01
@@ -64,7 +65,7 @@ def diagnose(
     finite = np.clip(summaries, -1e300, 1e300)
     moving = [each for each in finite if np.ptp(each) > 1e-9 * (1 + np.abs(each).max())]
     rhat = max((_rhat(each) for each in moving), default=1.0)
-    ess = min((float(array_stats.ess(each)) for each in moving[:1]), default=diverging.size)
+    ess = min((float(array_stats().ess(each)) for each in moving[:1]), default=diverging.size)
     drifts = any(_rhat(each) > _MAX_FLAT_RHAT for each in np.moveaxis(flat, -1, 0))
     if flat_scale is not None:
         drifts |= bool((np.ptp(flat, axis=(0, 1)) > _MAX_FLAT_DRIFT * 10 * flat_scale).any())
@@ -76,5 +77,5 @@ def _rhat(values: np.ndarray) -> float:
         values = values[0, : values.shape[1] // 2 * 2].reshape(2, -1)
     with np.errstate(all="ignore"):
         return float(
-            np.nan_to_num(array_stats.rhat(values, method="z_scale"), nan=np.inf, posinf=np.inf)
+            np.nan_to_num(array_stats().rhat(values, method="z_scale"), nan=np.inf, posinf=np.inf)
         )

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from arviz_stats.base import array_stats
+
+from bayescv.engine.arviz import array_stats
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ def smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarray
     try:
         with np.errstate(all="ignore"):
             # `psislw` takes log-likelihoods, and negates them.
-            smoothed, k = array_stats.psislw(-log_weights, r_eff=efficiency)
+            smoothed, k = array_stats().psislw(-log_weights, r_eff=efficiency)
     except ValueError:  # All of the tail is one value.
         return log_weights, np.nan
     return (smoothed, float(k)) if not np.isnan(smoothed).any() else (log_weights, np.nan)

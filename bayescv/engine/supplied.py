@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from arviz_stats.base import array_stats
 
+from bayescv.engine.arviz import array_stats
 from bayescv.engine.batches import N_BATCHES, Batched
 from bayescv.engine.protocol import Refitter, Target
 from bayescv.engine.starts import log_posterior
@@ -98,5 +98,5 @@ def efficiency(variables: Sequence[np.ndarray], most: int | None) -> float:
         return 1.0
     step = 1 if most is None else sum(map(len, scalars)) // most + 1
     with np.errstate(all="ignore"):
-        sizes = np.concatenate([array_stats.ess(each[::step], method="mean") for each in scalars])
+        sizes = np.concatenate([array_stats().ess(each[::step], method="mean") for each in scalars])
     return float(np.nan_to_num(sizes.mean() / scalars[0][0].size, nan=1.0))

@@ -51,7 +51,7 @@ class Likelihood(ABC):
         self.inputs, self.parts, self.n_rows = inputs, tuple(parts), n_rows
         self.rows = np.concatenate([part.rows for part in parts])
         self.is_scored = np.concatenate([np.full(len(p.rows), p.is_scored) for p in parts])
-        self.weights = pt.tensor("weights", shape=self.rows.shape, dtype="float64")
+        self.weights = pt.tensor(name="weights", shape=self.rows.shape, dtype="float64")
         self._scored = by_row(self.rows, self.is_scored, n_rows)
 
     def weights_of(self, target: Target) -> np.ndarray:

@@ -32,19 +32,14 @@ class ByImportance:
     @property
     def _survey(self) -> Survey:
         if (state := len(self._full.runs)) not in self._surveys:
-            refitter, targets, is_psis = (
-                self._problem.refitter,
-                self._targets,
-                self._settings.method == "psis",
-            )
             found = survey(
-                refitter,
+                self._problem.refitter,
                 self._full.draws(),
-                targets.full,
-                targets.units,
+                self._targets.full,
+                self._targets.units,
                 self._efficiency,
-                is_psis,
-                self._control,
+                smooth_all=self._settings.method != "auto",
+                control=self._control,
             )
             self._surveys = {state: found}
         return self._surveys[state]

@@ -1,0 +1,238 @@
+"""What cannot be scored correctly is refused, before any sampling."""
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+
+import bayescv as bcv
+from bayescv.api.candidates import prepare_job, read
+from bayescv.backend.refitter import PyMCRefitter
+from bayescv.splits import make_plan
+
+pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+RNG = np.random.default_rng(0)
+N = 60
+Y = RNG.normal(size=N).cumsum()
+COUNTS = RNG.poisson(3, N)
+LAG = np.append(0, Y[:-1])
+
+
+@pytest.fixture(autouse=True)
+def _no_sampling(monkeypatch):
+    monkeypatch.setattr(PyMCRefitter, "sample", lambda *_: pytest.fail("Sampling began."))
+
+
+def model(build, **options):
+    with pm.Model(coords={"row": range(N), "other": range(N)}) as built:
+        build(pm.Normal("m"))
+    return bcv.Candidate(built, **options)
+
+
+def normal(m, y=Y, name="y", **options):
+    return pm.Normal(name, m, 1, observed=y, **options)
+
+
+def pair(m):
+    return normal(m), normal(m, -Y, "z")
+
+
+def penalised(m):
+    return normal(m), pm.Potential("extra", -(m**2))
+
+
+def with_data(m):
+    return normal(m * pm.Data("x", RNG.normal(size=N)), pm.Data("obs", Y))
+
+
+def partly_missing(m):
+    y = np.column_stack([np.where(COUNTS == 3, np.nan, Y), -Y])
+    return pm.MvNormal("y", m, np.eye(2), observed=y)
+
+
+def series(m):
+    return pm.AR("y", [m, 0.1], 1, init_dist=pm.Normal.dist(), observed=Y)
+
+
+REFUSED = {
+    "no observed variable": (lambda m: None, {}),
+    "'y' has 1 observation": (lambda m: normal(m, 1.0), {}),
+    "Potential 'extra' could be": (penalised, {}),
+    "'extra' is one joint number": (penalised, {"potentials": {"extra": "likelihood"}}),
+    "'y' is one joint number": (
+        lambda m: pm.MvStudentT("y", nu=3, mu=m + 0 * Y, scale=np.eye(N), observed=Y),
+        {},
+    ),
+    "'summed' is one joint number": (
+        lambda m: pm.CustomDist("summed", m, logp=lambda v, m: -((v - m) ** 2).sum(), observed=Y),
+        {},
+    ),
+    "'y' is NaN at rows 4": (lambda m: normal(m * np.where(np.arange(N) == 4, np.nan, 1)), {}),
+    "'n' is NaN at rows 7": (
+        lambda m: pm.Poisson(
+            "n", pt.exp(m * np.where(np.arange(N) == 7, np.nan, 1)), observed=COUNTS
+        ),
+        {},
+    ),
+    "is random": (lambda m: normal(m, pm.Minibatch(Y, batch_size=5), total_size=N), {}),
+    "'y' .* 'z' .* share no named dimension": (pair, {}),
+    "unclear whether 'z' shares its rows": (pair, {"score": "y"}),
+    "score= names 'q'": (pair, {"score": "q"}),
+    "both scored and given": (pair, {"score": "y", "given": "y"}),
+    "which rows 'z' covers": (pair, {"rows": {"y": np.arange(N)}}),
+    "gives 3 rows for 'y'": (normal, {"rows": {"y": [0, 1, 2]}}),
+    "leaves rows 0 with no likelihood": (normal, {"rows": {"y": np.arange(N) + 1}}),
+    "'z' stays in every fit but depends on 'y'": (
+        lambda m: normal(normal(m), -Y, "z"),
+        {"given": "z"},
+    ),
+    "only partly observed": (partly_missing, {}),
+    "must be monotone": (normal, {"back_transform": lambda y: (y - Y.mean()) ** 2}),
+    "act on each value alone": (normal, {"back_transform": lambda y: y + y.mean()}),
+    "needs a continuous response": (
+        lambda m: pm.Poisson("y", m**2 + 1, observed=COUNTS),
+        {"back_transform": pt.exp},
+    ),
+    "'w', which is not a pm.Data": (with_data, {"prepare": lambda train: {"w": Y}}),
+    r"shape \(3,\)": (with_data, {"prepare": lambda train: {"x": Y[:3]}}),
+    "changed the response": (with_data, {"prepare": lambda train: {"obs": Y - Y[train].mean()}}),
+    "depends on later values": (lambda m: normal(m * pt.roll(pt.as_tensor(Y), -1)), {}),
+    "is a time series": (series, {}),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_a_model_is_refused_by_name(message):
+    build, options = REFUSED[message]
+    with pytest.raises(bcv.BayesCVError, match=f"Model 'mine': .*{message}"):
+        bcv.compare({"mine": model(build, **options)})
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (lambda m: normal(m, COUNTS[:-2] * 1.0), "different observations"),
+        (lambda m: normal(m, COUNTS[::-1] * 1.0), "order"),
+        (lambda m: normal(m, np.log(COUNTS + 1.0)), "back_transform"),
+        (lambda m: pm.Poisson("y", m**2 + 1, observed=COUNTS), "densit"),
+    ],
+)
+def test_models_of_different_things_are_not_compared(other, message):
+    with pytest.raises(bcv.BayesCVError, match=message):
+        bcv.compare({"a": model(lambda m: normal(m, COUNTS * 1.0)), "b": model(other)})
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "loo"},
+        {"tolerance": 0},
+        {"jobs": 0},
+        {"seed": -1},
+        {"sampler": {}},
+        {"executor": 3},
+    ],
+)
+def test_bad_options_are_named(options):
+    with pytest.raises(bcv.BayesCVError, match=f"{next(iter(options))}= must be"):
+        bcv.cross_validate(model(normal), **options)
+
+
+@pytest.mark.parametrize(
+    "options", [{"cores": 2}, {"draws": 0}, {"target_accept": 1}, {"backend": "jax"}]
+)
+def test_bad_sampler_options_are_named(options):
+    with pytest.raises(bcv.BayesCVError, match=next(iter(options))):
+        bcv.Sampler(**options)
+
+
+def test_a_loss_that_censoring_bounds_would_spoil_is_refused():
+    def censored(upper):
+        y = np.minimum(Y, upper)
+        return model(lambda m: pm.Censored("y", pm.Normal.dist(m, 5), None, upper, observed=y))
+
+    with pytest.raises(bcv.BayesCVError, match="written from the outcome"):
+        bcv.compare({"m": censored(np.where(COUNTS > 2, np.inf, Y))}, loss="squared")
+    for upper in (np.median(Y), np.median(Y) + RNG.normal(size=N)):
+        assert job(censored(upper)).problem.refitter.responses[0].refusal is None
+
+
+def job(candidate, cv=None, **options):
+    reading = read(candidate)
+    plan = make_plan(cv, reading.observed.labels, reading.usable)
+    return prepare_job(None, reading, plan, "auto", **options)
+
+
+LAGGED = {
+    "column": lambda m: normal(m * LAG),
+    "in a matrix": lambda m: normal(np.column_stack([COUNTS, LAG]) @ pt.stack([m, m])),
+    "standardised": lambda m: normal(m * pm.Data("x", (LAG - LAG.mean()) / LAG.std())),
+    "logged counts": lambda m: pm.Poisson(
+        "y", pt.exp(m * np.log1p(np.roll(COUNTS, 1))), observed=COUNTS
+    ),
+    "binary": lambda m: pm.Bernoulli("y", logit_p=m * np.roll(COUNTS % 2, 1), observed=COUNTS % 2),
+    "sliced in the graph": lambda m: normal((pt.as_tensor(np.append(0, Y)) - m)[:-1]),
+}
+
+
+@pytest.mark.parametrize("form", LAGGED)
+def test_a_lag_among_the_inputs_allows_one_step_and_joint_log_scores_only(form):
+    lagged = model(LAGGED[form])
+    assert job(lagged, bcv.LeaveFutureOut(20)).problem.refitter.responses[0].refusal is None
+    for cv, loss, message in [
+        (bcv.LeaveFutureOut(20, horizon=3), "squared", "beyond one step"),
+        (bcv.LeaveFutureOut(20, gap=1), "log", "not known yet"),
+        (None, "log", "would read the held-out one"),
+    ]:
+        with pytest.raises(bcv.BayesCVError, match=message):
+            bcv.compare({"m": lagged}, cv, loss=loss)
+    assert job(lagged, bcv.LeaveFutureOut(20, horizon=3)).problem.plan.n_folds == 38
+
+
+def test_a_lag_is_found_in_shuffled_rows_and_allowed_within_held_out_series():
+    order, group = RNG.permutation(N), np.arange(N) // 10
+    lag = pd.Series(Y).groupby(group).shift(fill_value=0).to_numpy()
+    panel = model(lambda m: normal(m * lag[order], Y[order]))
+    with pytest.raises(bcv.BayesCVError, match="shifted copy"):
+        job(panel, bcv.KFold(5))
+    assert len(job(panel, bcv.LeaveGroupOut(group[order])).problem.refitter.reads) == 54
+
+
+@pytest.mark.parametrize(
+    "innocent",
+    [
+        lambda m: normal(m * np.arange(N), 1 + 2.0 * np.arange(N)),
+        lambda m: normal(m * np.arange(N), np.sort(Y)),
+        lambda m: normal(m * np.sin(np.arange(N)), np.sin(np.arange(N)) + 0.01 * Y),
+        lambda m: normal(m * (LAG + 0.01 * RNG.normal(size=N))),
+        lambda m: normal(m * (np.arange(N) % 4), np.arange(N) % 4 * 1.0),
+        lambda m: normal(m * (np.arange(N) > 30), 1.0 * (np.arange(N) > 25)),
+        lambda m: normal(m + (data := pm.Data("obs", Y)).mean(), data),
+        lambda m: pm.Normal("y", m, 1 + 0.1 * np.abs(Y), observed=Y),
+    ],
+)
+def test_inputs_that_only_resemble_the_response_are_not_lags(innocent):
+    assert not len(job(model(innocent)).problem.refitter.reads)
+
+
+def test_default_leave_one_out_points_to_the_other_questions():
+    with pm.Model(coords={"when": pd.date_range("2020", periods=N)}) as built:
+        normal(pm.Normal("u", shape=6)[np.arange(N) % 6], dims="when")
+    future, group = job(built, hint=True).notes
+    assert "LeaveFutureOut(" in future
+    assert "LeaveGroupOut(" in group
+    assert not job(model(normal), hint=True).notes
+
+
+def test_rows_keep_their_labels_and_variables_their_roles():
+    def build(m):
+        x = normal(m, np.where(np.arange(N) == 1, np.nan, -Y), "x", dims="row")
+        y = np.where(np.arange(2 * N).reshape(N, 2) == 3, np.nan, RNG.normal(size=(N, 2)))
+        pm.modelcontext(None).add_coord("item", ["p", "q"])
+        normal(x[:, None], y, dims=("row", "item"))
+        normal(m, Y, "calibration", dims="other")
+
+    reading = read(model(build, score="y"))
+    assert reading.given == ("x", "calibration")
+    assert list(reading.observed.labels[~reading.usable]) == [(1, "q")]

@@ -1,0 +1,61 @@
+"""Weights must give the density of a model written on the subset. No sampler is needed to see it."""
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+
+from bayescv import Candidate
+from bayescv.api.candidates import read
+from bayescv.backend.graphs import Interpreted
+from bayescv.engine.protocol import Target
+from tests.backend.zoo import ALL, ZOO, N
+
+pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+SERIES = ("autoregression", "random_walk")
+NO_SHIFT = np.zeros(N, int)
+
+
+def weighted(candidate, target, point_seed=0):
+    """Return the weighted log density and its gradient, and the point by name."""
+    likelihood = read(candidate)._assembly.likelihood()
+    inputs = likelihood.inputs
+    jitter = np.random.default_rng(point_seed).uniform(-0.4, 0.4, len(inputs.initial))
+    values = inputs.split(inputs.initial + jitter * ~inputs.discrete)
+    smooth = [symbol for symbol in inputs.symbols if "float" in symbol.dtype]
+    outputs = [likelihood.density, *pt.grad(likelihood.density, smooth)]
+    function = Interpreted([*inputs.symbols, likelihood.weights], outputs)
+    density, *slopes = function(*values, likelihood.weights_of(target))
+    point = {symbol.name: value for symbol, value in zip(inputs.symbols, values, strict=True)}
+    return density, np.concatenate([slope.ravel() for slope in slopes]), point
+
+
+def by_hand(candidate, point):
+    model = candidate.model if isinstance(candidate, Candidate) else candidate
+    if not isinstance(model, pm.Model):
+        model.build()
+        model = model.backend.model
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        return model.compile_logp()(point)
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_training_density_is_that_of_the_subset_whatever_the_held_out_responses(name):
+    held = np.isin(ALL, [9, 10, 11] if name in SERIES else [0, 5, 7])
+    train = ~held & ((ALL != 2) | ("missing" not in name))
+    density, slopes, point = weighted(ZOO[name](ALL, NO_SHIFT), Target(train))
+    assert density == pytest.approx(by_hand(ZOO[name](ALL[train], NO_SHIFT), point), rel=1e-7)
+
+    # For some families the shift puts the held-out rows outside the support.
+    shifted, shifted_slopes, _ = weighted(ZOO[name](ALL, held.astype(int)), Target(train))
+    assert shifted == pytest.approx(density, rel=1e-12)
+    np.testing.assert_allclose(shifted_slopes, slopes, rtol=1e-9, atol=1e-12, equal_nan=False)
+
+
+@pytest.mark.parametrize("name", ["plain", "survival", "gaussian_process", "autoregression"])
+def test_beta_moves_linearly_from_the_training_set_to_its_union_with_the_unit(name):
+    train, unit = ALL < 8, np.array([8, 9])
+    density, _, point = weighted(ZOO[name](ALL, NO_SHIFT), Target(train, unit, 0.3))
+    without, with_unit = (by_hand(ZOO[name](ALL[:n], NO_SHIFT), point) for n in (8, 10))
+    assert density == pytest.approx(0.7 * without + 0.3 * with_unit, rel=1e-7)

@@ -1,0 +1,9 @@
+import pytest
+from threadpoolctl import threadpool_limits
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_blas_thread():
+    """Tests run side by side, and BLAS threads that wait for a busy core are very slow."""
+    with threadpool_limits(1):
+        yield

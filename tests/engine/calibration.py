@@ -1,0 +1,42 @@
+"""Kinds of problem on which the stated Monte Carlo error is compared with the real one."""
+
+import numpy as np
+
+from bayescv import Holdout
+from tests.engine.stand_ins import Linear, overdispersed, regression, start
+
+
+def shifted_holdout(seed):
+    rng = np.random.default_rng(seed)
+    x = np.column_stack([np.ones(100), rng.normal(size=100)])
+    test = np.arange(100) >= 60
+    return Linear(x, x @ [1, 2] + rng.normal(size=100) + 3 * test), Holdout(test), "auto"
+
+
+KINDS = {
+    "exact with an outlier": lambda seed: (regression(seed, n=15, outlier=20), None, "exact"),
+    "auto on overdispersed data": lambda seed: (overdispersed(seed, 1000), None, "auto"),
+    "exact with autocorrelated draws": lambda seed: (
+        regression(seed, n=15, outlier=5, autocorrelation=0.9),
+        None,
+        "exact",
+    ),
+    "auto with autocorrelated draws": lambda seed: (
+        regression(seed, n=50, autocorrelation=0.9),
+        None,
+        "auto",
+    ),
+    "shifted holdout": shifted_holdout,
+}
+
+
+def calibrate(kind, n_problems):
+    """Return the share of errors within 2 mcse, and the ratio of mcse to the real spread."""
+    errors, stated = np.zeros((2, n_problems))
+    for seed in range(n_problems):
+        model, cv, method = KINDS[kind](seed)
+        loop = start(model, cv, seed=seed, method=method)
+        estimates = loop.run()
+        errors[seed] = estimates.values.sum() - model.truth(loop.problem.plan).sum()
+        stated[seed] = estimates.mcse
+    return np.mean(np.abs(errors) <= 2 * stated), np.sqrt(np.mean(stated**2)) / errors.std()

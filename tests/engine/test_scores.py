@@ -1,0 +1,175 @@
+"""The engine's numbers, against closed forms."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
+
+import bayescv as bcv
+from bayescv.engine import survey
+from bayescv.records import quantile_levels
+from tests.engine.calibration import KINDS, calibrate
+from tests.engine.stand_ins import (
+    Bounded,
+    Counts,
+    Linear,
+    overdispersed,
+    random_effects,
+    regression,
+    run,
+)
+
+N = 30
+GROUPS = np.arange(N) % 6
+DESIGNS = {
+    "leave-one-out": None,
+    "subsample": bcv.LeaveOneOut(subsample=7),
+    "k-fold": bcv.KFold(5),
+    "repeated": bcv.KFold(3, repeats=2),
+    "stratified": bcv.KFold(3, stratify=GROUPS % 2),
+    "grouped k-fold": bcv.KFold(3, groups=GROUPS),
+    "groups": bcv.LeaveGroupOut(GROUPS),
+    "groups in folds": bcv.LeaveGroupOut(GROUPS, folds=2),
+    "holdout": bcv.Holdout(np.arange(22, N)),
+    "future": bcv.LeaveFutureOut(10),
+    "windows": bcv.LeaveFutureOut(10, horizon=3, step=2, gap=1),
+    "rolling": bcv.LeaveFutureOut(10, window=10, step=3, time=np.arange(N) // 2),
+    "overlapping splitter": ShuffleSplit(3, test_size=0.5, random_state=0),
+    "time series splitter": TimeSeriesSplit(3),
+    "pairs": [(np.arange(10), np.array([15, 29])), (np.arange(5, 25), np.array([0]))],
+}
+
+
+def assert_right(result, truth):
+    errors = result.pointwise.elpd.to_numpy() - truth
+    assert result.reliable
+    assert result.mcse <= 0.5
+    assert abs(errors.sum()) < 4 * result.mcse
+    assert (np.abs(errors) < 5 * result.pointwise.mcse + 1e-3).all()
+
+
+@pytest.mark.parametrize("method", ["auto", "exact"])
+@pytest.mark.parametrize("design", DESIGNS)
+def test_every_design_matches_the_closed_form_with_a_gross_outlier(design, method):
+    model = regression(1, N, outlier=25)
+    result = run(model, DESIGNS[design], method=method)
+    assert_right(result, model.truth(result.record.plan))
+    (held_out,) = result.record.held_out
+    np.testing.assert_array_equal(held_out.row, result.record.plan.scored.values)
+
+
+@pytest.mark.parametrize("method", ["auto", "exact"])
+def test_counts_far_too_dispersed_for_the_model_need_tempering(method):
+    model = Counts([*overdispersed(2, 20).y, 900])
+    result = run(model, method=method)
+    truth = model.truth(result.record.plan)
+    assert_right(result, truth)
+    assert result.folds.beta.between(0, 1, inclusive="neither").any()
+    assert result.pointwise.elpd_psis.sum() - truth.sum() > 20
+    assert result.pointwise.pareto_k.iloc[-1] > 0.7
+    assert not run(model, method="psis").reliable
+
+
+def test_auto_removes_the_bias_of_rows_that_pass_with_a_latent_value_each():
+    model = random_effects(0, groups=40, each=1)
+    model.prior_sd = 2.0
+    assert_right(run(model), model.left_out()[0])
+
+
+def test_auto_refits_nothing_on_a_plain_regression_and_exact_refits_everything():
+    model = regression(3, n=300)
+    assert run(model).record.n_refitted == 0
+    assert run(regression(3), method="exact").record.n_refitted == 20
+
+
+def test_streaming_gives_the_numbers_of_smoothing_every_unit(monkeypatch):
+    model = regression(3, n=300, outlier=6)
+    smoothed = run(model)
+    monkeypatch.setattr(survey, "_ALWAYS_SMOOTHED", 0)
+    streamed = run(model)
+    assert streamed.pointwise.pareto_k.isna().mean() > 0.5
+    np.testing.assert_allclose(streamed.pointwise.elpd, smoothed.pointwise.elpd, atol=1e-3)
+    assert streamed.mcse == pytest.approx(smoothed.mcse, rel=0.3)
+
+
+def test_forecasts_carry_weights_between_refits():
+    model = regression(4, n=120)
+    result = run(model, bcv.LeaveFutureOut(30))
+    assert len(result.folds) < 20
+    assert_right(result, model.truth(result.record.plan))
+
+
+@pytest.mark.parametrize(
+    ("method", "cv"), [("exact", None), ("auto", None), ("auto", bcv.KFold(5))]
+)
+def test_held_out_means_quantiles_and_their_errors(method, cv):
+    model = regression(5, n=40, outlier=5)
+    record = run(model, cv, method=method).record
+    (found,) = record.held_out
+    mean, sd = np.zeros((2, 40))
+    for i, row in enumerate(found.row):
+        centre, factor = model.posterior(
+            record.plan.train(record.plan.fold[found.scoring[i]]) * 1.0
+        )
+        mean[i] = model.x[row] @ centre
+        sd[i] = np.sqrt(1 + (np.linalg.solve(factor.T, model.x[row]) ** 2).sum())
+    z = (found.expectation[:, 0] - mean) / np.sqrt((found.deviations[..., 0] ** 2).mean(axis=1))
+    assert 0.3 < np.sqrt(np.mean(z**2)) < 2.5
+    levels = quantile_levels(found.offsets.shape[1])
+    reached = stats.norm.cdf(found.median[:, None] + found.offsets, mean[:, None], sd[:, None])
+    noise = np.sqrt(levels * (1 - levels) / found.ess[:, None])
+    assert (np.abs(reached - levels) < 6 * noise).all()
+    assert (
+        np.abs(found.pit[:, 0] - stats.norm.cdf(found.y, mean, sd)) < 3 / np.sqrt(found.ess)
+    ).all()
+
+
+@pytest.mark.parametrize("top", [1.02, 1.15])
+def test_a_row_that_bounds_the_parameter_is_found_and_refitted(top):
+    model = Bounded([*np.random.default_rng(0).uniform(size=29), top])
+    result = run(model)
+    assert_right(result, model.truth(result.record.plan))
+    psis = run(model, method="psis").pointwise
+    assert psis.pareto_k.iloc[-1] < 0.7
+    assert list(psis.index[~psis.reliable]) == [29]
+
+
+@pytest.mark.parametrize("cv", [None, bcv.KFold(5)])
+def test_a_bound_that_no_refit_reaches_is_unreliable(cv):
+    result = run(Bounded([*np.random.default_rng(0).uniform(size=29), 5]), cv)
+    assert list(result.pointwise.index[~result.pointwise.reliable]) == [29]
+    assert "unit 29" in result.record.run.problems[0]
+
+
+@pytest.mark.parametrize("method", ["auto", "exact"])
+@pytest.mark.parametrize("cv", [None, bcv.KFold(4)])
+def test_a_row_with_no_density_scores_minus_infinity_and_spoils_no_other(cv, method):
+    y = np.array([*np.random.default_rng(0).uniform(size=10), 1, 1, -3])
+    result = run(Bounded(y), cv, method=method)
+    assert list(np.isinf(result.pointwise.elpd)) == [False] * 12 + [True]
+    assert np.isfinite(result.mcse)
+    assert "rows 12" in result.record.run.notes[-1]
+    assert len(result.record.held_out[0].y) == 13
+
+
+def test_tolerance_is_met_or_the_result_says_that_it_was_not():
+    model = regression(6, n=8)
+    assert run(model, method="exact").mcse > 0.02 >= run(model, method="exact", tolerance=0.02).mcse
+    capped = run(model, method="exact", tolerance=1e-5)
+    assert "short of the tolerance" in capped.record.run.notes[0]
+    assert capped.folds.draws.sum() < 1_000_000
+
+
+def test_a_holdouts_test_rows_reach_no_fit():
+    model, cv = regression(7), bcv.Holdout(np.arange(15, 20))
+    changed = Linear(model.x, model.y + 0.5 * (np.arange(20) >= 15))
+    before, after = (run(each, cv).predictions["mean"] for each in (model, changed))
+    np.testing.assert_array_equal(before, after)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "overdispersed" not in kind])
+def test_mcse_is_of_the_size_of_the_real_error(kind):
+    """A quick twin of the study of 200 problems. The bounds allow for using only 25."""
+    covered, ratio = calibrate(kind, 25)
+    assert covered >= 0.76
+    assert 0.6 < ratio < 2

@@ -1,0 +1,114 @@
+"""Default settings against true values. BAYESCV_REFERENCE names the folder that holds them."""
+
+import os
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+
+import bayescv as bcv
+from bench.cases import CASES, MODELS
+
+FOLDER = Path(os.environ.get("BAYESCV_REFERENCE", "."))
+pytestmark = pytest.mark.skipif(
+    not (FOLDER / "reference").is_dir(), reason="BAYESCV_REFERENCE is not set"
+)
+each_method = pytest.mark.parametrize("method", ["auto", "exact"])
+each_seed = pytest.mark.parametrize("seed", [1, 2, 3])
+
+
+@pytest.fixture
+def score(request):
+    """Cross-validate, print the figures, and return the result with its pointwise errors."""
+
+    def score(model, truth, cv=None, **options):
+        result = bcv.cross_validate(model, cv, **options)
+        errors = (
+            result.pointwise.elpd.to_numpy()
+            - pd.read_csv(FOLDER / "reference" / f"{truth}.csv").elpd
+        )
+        print(
+            f"{request.node.name}: error {errors.sum():+.2f}, mcse {result.mcse:.2f}, worst unit {errors.abs().max():.2f}"
+        )
+        assert result.reliable
+        return result, errors
+
+    return score
+
+
+@each_method
+@each_seed
+@pytest.mark.parametrize("name", ["roaches_poisson", "roaches_varying"])
+def test_roaches(score, name, method, seed):
+    result, errors = score(CASES[name]().model(), name, method=method, seed=seed)
+    assert abs(errors.sum()) < min(1.5, 4 * result.mcse)
+    assert name != "roaches_poisson" or errors.abs().max() < 0.3
+
+
+@pytest.mark.parametrize("name", ["roaches_poisson", "roaches_varying"])
+def test_psis_on_roaches_is_unreliable(name):
+    with pytest.warns(bcv.ReliabilityWarning):
+        assert not bcv.cross_validate(CASES[name]().model(), method="psis", seed=1).reliable
+
+
+@each_method
+@each_seed
+def test_stack_loss(score, method, seed):
+    data = pd.read_csv(FOLDER / "data" / "stackloss.csv")
+    x = data.drop(columns="stack_loss").to_numpy(float)
+    x = np.column_stack([np.ones(len(x)), (x - x.mean(axis=0)) / x.std(axis=0)])
+    with pm.Model() as model:
+        pm.Normal(
+            "y",
+            x @ pm.Normal("b", 0, 20, shape=4),
+            pm.HalfNormal("sigma", 10),
+            observed=data.stack_loss,
+        )
+    result, errors = score(model, "stackloss", method=method, seed=seed)
+    assert abs(errors.sum()) < 0.3
+    means = pd.read_csv(FOLDER / "reference" / "stackloss.csv")["mean"]
+    np.testing.assert_allclose(
+        result.predictions["mean"], means, rtol=0, atol={"exact": 0.25, "auto": 0.4}[method]
+    )
+
+
+@each_method
+@each_seed
+def test_eight_schools(score, method, seed):
+    data = pd.read_csv(FOLDER / "data" / "eight_schools.csv")
+    with pm.Model() as model:
+        theta = pm.Normal("mu", 0, 5) + pm.HalfCauchy("tau", 5) * pm.Normal("z", shape=8)
+        pm.Normal("y", theta, data.sigma.to_numpy(), observed=data.y)
+    assert abs(score(model, "eight_schools", method=method, seed=seed)[1].sum()) < 0.3
+
+
+@each_method
+def test_sleepstudy_by_subject(score, method):
+    case = CASES["sleepstudy"]()
+    _, errors = score(case.model(), "sleepstudy_groups", case.design(), method=method, seed=1)
+    assert abs(errors.sum()) < 1
+    assert errors.abs().max() < 0.3
+
+
+@each_method
+def test_lake_huron_one_step_ahead(method):
+    case = CASES["lake_huron"]()
+    result = bcv.cross_validate(case.model(), case.design(), method=method, seed=1)
+    print(
+        f"lake huron, {method}: {result.elpd:.2f}, mcse {result.mcse:.2f}, {len(result.folds)} fits"
+    )
+    assert result.reliable
+    assert result.elpd == pytest.approx(-92.46, abs=0.5)
+
+
+def test_wells_gives_the_published_figures_with_few_refits():
+    data = pd.read_csv(MODELS / "wells" / "data.csv")
+    builders = runpy.run_path(str(MODELS / "wells" / "models.py"))["MODELS"]
+    comparison = bcv.compare({name: build(data) for name, build in builders.items()}, seed=1)
+    print(comparison)
+    np.testing.assert_allclose(comparison.table.elpd, [-1952.3, -1968.5], rtol=0, atol=0.4)
+    assert comparison.table.elpd_diff.abs().iloc[1] == pytest.approx(16.3, abs=0.4)
+    assert max(len(result.folds) - 1 for result in comparison.results.values()) <= 10
