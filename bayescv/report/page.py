@@ -52,7 +52,7 @@ _CAPTIONS = {
     "running": "The two leading models. A band that covers 1 at the right leaves the order open.",
     "complexity": "Training loss flatters a model. The gap to the held-out loss is its optimism.",
     "folds": "Every model was scored on these same folds.",
-    "predictions": "Each prediction comes from a fit that did not see the observation.",
+    "predictions": "Each observation was held out of its own prediction.",
     "pit": "A line that leaves the band shows predictions that are biased, too narrow or too wide.",
     "psis": "Points far from zero are those for which the refit mattered.",
 }
@@ -122,7 +122,7 @@ def _fit_checks(record: Record) -> dict[str, object]:
         "fits sampled": f"{len(sampled):,}",
         "not converged": f"{(~sampled['converged']).sum():,}",
         "divergences": f"{sampled['divergences'].sum():,}",
-        "highest R-hat": round(sampled["rhat"].max(), 3),
+        "highest R-hat": f"{sampled['rhat'].max():.3f}" if len(sampled) else None,
         "highest Pareto k": None if k is None else round(k.max(), 2),
     }
 

@@ -58,5 +58,6 @@ def _strip(plan: Plan, fold: int, order: np.ndarray) -> np.ndarray:
     roles[plan.scored.take(plan.scorings(fold)).values] = _SCORED
     roles, n_columns = roles[order], min(len(order), _MOST_COLUMNS)
     strip = roles[np.arange(n_columns) * len(order) // n_columns]
-    strip[roles.argmax() * n_columns // len(order)] = _SCORED
+    if _SCORED not in strip:
+        strip[roles.argmax() * n_columns // len(order)] = _SCORED
     return strip
