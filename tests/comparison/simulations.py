@@ -86,6 +86,8 @@ def main():
         for signal in (0, 1):
             rates = decisive_rates(n, signal, 200, ("log", "squared"))
             print(f"N = {n}, slope {signal}:", pd.Series(rates).to_dict(), flush=True)
+    for n, signal in ((50, 1), (20, 3)):
+        print(f"N = {n}, slope {signal}, 100 data sets:", decisive_rates(n, signal, 100)["log"])
     print("Forecasts, 1,000 series of 200: se over real spread, and interval coverage")
     for horizon, correlation in ((1, 0), (4, 0), (1, 0.5), (4, 0.5), (1, 0.8)):
         ratio, covered = forecast_errors(horizon, correlation, 1000)
