@@ -1,5 +1,6 @@
 """Running a study's comparisons, one model at a time so that each can fail alone."""
 
+import asyncio
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -16,19 +17,23 @@ from bayescv.engine.sampler import Sampler
 from bayescv.errors import BayesCVError, ReliabilityWarning
 from bayescv.results import Comparison, CVResult
 
+_PLACES = ("out", "checkpoint")
+
 
 def run_study(study: Study, *, dry_run: bool) -> list[Outcome]:
     """Check everything, then fit, writing each comparison out as soon as it ends."""
-    options = _fit_options(study.settings)
+    # A model file may change the working directory.
+    places = {name: path.absolute() for name, path in among(study.settings, _PLACES).items()}
+    options = _fit_options(study.settings | places)
     tasks = prepare(study)
     if dry_run or not any(task.plan for task in tasks):
         return [Outcome.planned(task, task.plan) if task.plan else Outcome(task) for task in tasks]
-    for task in tasks:
-        if out := _folder(task):
-            folder.claim(out)
+    outs = [places["out"] / task.data / task.design if "out" in places else None for task in tasks]
+    for out in filter(None, outs):
+        folder.claim(out)
     with _executor(study.settings.get("scheduler")) as executor:
         options["executor"] = executor
-        return [_finish(task, _compare(task, options) if task.plan else None) for task in tasks]
+        return [_finish(task, options, out) for task, out in zip(tasks, outs, strict=True)]
 
 
 def _fit_options(settings: Settings) -> Settings:
@@ -41,18 +46,21 @@ def _fit_options(settings: Settings) -> Settings:
     return options
 
 
-def _folder(task: Task) -> Path | None:
-    return task.settings["out"] / task.data / task.design if "out" in task.settings else None
-
-
 def _executor(address: str | None) -> AbstractContextManager[Any]:
     if address is None:
         return nullcontext()
     try:
-        from distributed import Client
+        from distributed import Client, connect
     except ImportError:
         raise BayesCVError('--scheduler needs Dask: pip install "dask[distributed]"') from None
+
+    async def knock() -> None:
+        await (await connect(address)).close()
+
     try:
+        # A Client that fails to start can hang for a minute when it is collected.
+        if not address.startswith("tls://"):
+            asyncio.run(knock())
         return Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise BayesCVError(
@@ -80,9 +88,10 @@ def _compare(task: Task, options: Settings) -> Comparison | None:
     return Comparison(results)
 
 
-def _finish(task: Task, comparison: Comparison | None) -> Outcome:
+def _finish(task: Task, options: Settings, out: Path | None) -> Outcome:
+    comparison = _compare(task, options)
     outcome = Outcome.fitted(task, comparison) if comparison else Outcome(task)
-    if out := _folder(task):
+    if out:
         with isolated(str(out), task.failed):
             if comparison:
                 folder.write_results(out, comparison)

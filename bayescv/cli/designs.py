@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bayescv.cli.data import find_column
-from bayescv.cli.options import DESIGN, Settings, among, flag
+from bayescv.cli.options import DESIGN, GIVE_DATA, Settings, among, flag
 from bayescv.errors import BayesCVError, listing
 from bayescv.records import Observed
 from bayescv.splits import Design, Holdout, KFold, LeaveFutureOut, LeaveGroupOut, LeaveOneOut
@@ -41,6 +41,8 @@ def make_design(settings: Settings, frame: pd.DataFrame, observed: Observed) -> 
     arguments = among(settings, needed + optional)
     for name, value in arguments.items():
         if isinstance(value, str):
+            if frame.empty:
+                raise BayesCVError(f"{flag(name)} names a column, which needs data. {GIVE_DATA}")
             column = frame[find_column(frame, value)].iloc[_rows_used(frame, observed)]
             _check_column(name, column)
             values = column.astype(bool) if name == "test" else column

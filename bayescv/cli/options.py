@@ -84,6 +84,7 @@ def _path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+GIVE_DATA = 'Give --data FILE, or data = "data.csv" at the top of a study file.'
 PATH = Option("FILE", _path, "a file")
 
 FORMULA = {

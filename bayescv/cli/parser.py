@@ -37,9 +37,7 @@ def make_parser() -> argparse.ArgumentParser:
         metavar="FILE.py",
         help="a file with a dict MODELS of name -> function(DataFrame) -> model",
     )
-    compare.add_argument(
-        "--data", required=True, type=Path, metavar="FILE", help="CSV, TSV, Parquet or xlsx"
-    )
+    compare.add_argument("--data", type=Path, metavar="FILE", help="CSV, TSV, Parquet or xlsx")
     inputs = {"formulas": options.FORMULA, "design": options.DESIGN, "data file": options.READING}
     _add_fitting(compare, inputs | _FITTING)
 

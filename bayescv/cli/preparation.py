@@ -78,8 +78,10 @@ def prepare(study: Study) -> list[Task]:
     return tasks
 
 
-def _read(study: Study, path: Path) -> tuple[pd.DataFrame | None, list[str], dict[str, str]]:
+def _read(study: Study, path: Path | None) -> tuple[pd.DataFrame | None, list[str], dict[str, str]]:
     """Return a data set's usable rows, notes on what was left out, and any failure."""
+    if path is None:
+        return pd.DataFrame(), [], {}
     failed: dict[str, str] = {}
     with isolated("data", failed):
         table = read_table(DataFile(path, **among(study.settings, READING)))

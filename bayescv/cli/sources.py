@@ -1,5 +1,6 @@
 """The user's models: functions from Python files, and formulas."""
 
+import inspect
 import re
 import runpy
 import sys
@@ -14,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 from bayescv.cli.data import columns_present, find_column, respell
-from bayescv.cli.options import Settings, among
+from bayescv.cli.options import GIVE_DATA, Settings, among
 from bayescv.errors import BayesCVError, listing
 
-type Builder = Callable[[pd.DataFrame], Any]
+type Builder = Callable[..., Any]
 
 _FUNCTIONS = {"np": np, "log": np.log, "log1p": np.log1p, "exp": np.exp, "sqrt": np.sqrt}
 _LIBRARIES = (
@@ -62,16 +63,32 @@ def load_file(path: Path) -> dict[str, Builder]:
 
 
 def build(builder: Builder, frame: pd.DataFrame) -> Any:
-    """Call a model's function on its own copy of the data, spelling columns as it asks for them."""
+    """Call a model's function on its own copy of the data, if the study has any."""
     if not callable(builder):
         raise BayesCVError(
             f"Its entry in MODELS is a {type(builder).__name__}, not a function. Give a function "
             "that takes the DataFrame and returns the model, without calling it."
         )
+    model = _call_without_data(builder) if frame.columns.empty else _call(builder, frame)
+    if model is None:
+        raise BayesCVError("Its function returned nothing. End it with `return model`.")
+    return model
+
+
+def _call_without_data(builder: Builder) -> Any:
+    try:
+        inspect.signature(builder).bind()
+    except TypeError:
+        raise BayesCVError(f"Its function takes data, but there are none. {GIVE_DATA}") from None
+    return builder()
+
+
+def _call(builder: Builder, frame: pd.DataFrame) -> Any:
+    """Try again with columns respelled, for as long as a missing name fits one."""
     asked: set[str] = set()
     while True:
         try:
-            model = builder(frame.rename(columns=respell(frame, asked)))
+            return builder(frame.rename(columns=respell(frame, asked)))
         except (KeyError, AttributeError) as error:
             if isinstance(error, AttributeError) and not isinstance(error.obj, pd.DataFrame):
                 raise
@@ -79,10 +96,6 @@ def build(builder: Builder, frame: pd.DataFrame) -> Any:
             if respell(frame, names).keys() <= respell(frame, asked).keys():
                 raise BayesCVError(f"{explain(error)}\n{columns_present(frame)}") from None
             asked = names
-            continue
-        if model is None:
-            raise BayesCVError("Its function returned nothing. End it with `return model`.")
-        return model
 
 
 def formula_builder(settings: Settings) -> Builder:
@@ -97,6 +110,12 @@ def formula_builder(settings: Settings) -> Builder:
 def _formula_model(make: Any, settings: Settings, frame: pd.DataFrame) -> Any:
     columns = formula_columns(settings["formula"], frame)
     data = pd.DataFrame({name: frame[column] for name, column in columns.items()})
+    response = data.get(settings["formula"].split("~")[0].strip())
+    if pd.api.types.is_string_dtype(response) and settings.get("family", "gaussian") == "gaussian":
+        raise BayesCVError(
+            "Its response holds text, but the family is gaussian. Choose --family bernoulli or "
+            "--family categorical."
+        )
     return make(
         settings["formula"], data, extra_namespace=_FUNCTIONS, **among(settings, ("family", "link"))
     )

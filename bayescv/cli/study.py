@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bayescv.cli.options import DESIGN, FORMULA, OPTIONS, PATH, Settings
+from bayescv.cli.options import DESIGN, FORMULA, GIVE_DATA, OPTIONS, PATH, Settings
 from bayescv.errors import BayesCVError, listing
 
 _STRUCTURE = ("data", "models", "formulas", "designs")
@@ -17,9 +17,12 @@ _KEYS = (*_STRUCTURE, *(name for name in OPTIONS if name != "formula"))
 
 @dataclass(frozen=True)
 class Study:
-    """Everything to compare. A lone data set or design has the name ``""``."""
+    """Everything to compare. A lone data set or design has the name ``""``.
 
-    data: dict[str, Path]
+    A data set is None when the models hold their own data.
+    """
+
+    data: dict[str, Path | None]
     files: tuple[Path, ...]
     formulas: dict[str, Settings]
     designs: dict[str, Settings]
@@ -30,6 +33,8 @@ class Study:
             raise BayesCVError(
                 "There are no models. Give a Python file that has a dict MODELS, or formulas."
             )
+        if self.formulas and None in self.data.values():
+            raise BayesCVError(f"Formulas need data. {GIVE_DATA}")
         if not self.formulas and ("family" in self.settings or "link" in self.settings):
             raise BayesCVError("family and link apply to formulas, and there are none. Drop them.")
 
@@ -56,7 +61,7 @@ def _study(document: dict[str, Any], folder: Path, overrides: Settings) -> Study
         for name, value in _read(given).items()
     }
     return Study(
-        data={name: folder / path for name, path in _data(data).items()},
+        data={name: folder / path for name, path in _data(data).items()} or {"": None},
         files=tuple(folder / PATH.read("models", file) for file in _items(files)),
         formulas=_formulas(formulas),
         designs={name: design | overrides for name, design in _designs(designs).items()},
@@ -94,8 +99,8 @@ def _items(value: Any) -> list[Any]:
 
 
 def _data(value: Any) -> dict[str, Path]:
-    if not value:
-        raise BayesCVError('It names no data. Add a line such as data = "data.csv" at the top.')
+    if value is None:
+        return {}
     if isinstance(value, dict):
         _check_folder_names(list(value), "data set")
         return {name: PATH.read(f"data.{name}", path) for name, path in value.items()}

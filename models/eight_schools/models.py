@@ -4,27 +4,28 @@ Data: the estimates and standard errors published by Rubin (1981), Estimation in
 randomized experiments, Journal of Educational Statistics 6(4).
 """
 
-import pandas as pd
 import pymc as pm
 
+SCHOOLS = list("ABCDEFGH")
+EFFECTS = [28, 8, -3, 7, -1, 1, 18, 12]
+STANDARD_ERRORS = [15, 10, 16, 11, 9, 11, 10, 18]
 
-def pooled(data: pd.DataFrame) -> pm.Model:
+
+def pooled() -> pm.Model:
     """Give every school the same effect."""
-    with pm.Model(coords={"school": data["school"]}) as model:
+    with pm.Model(coords={"school": SCHOOLS}) as model:
         mu = pm.Normal("mu", 0, 5)
-        errors = data["standard_error"].to_numpy()
-        pm.Normal("effect", mu, errors, observed=data["effect"], dims="school")
+        pm.Normal("effect", mu, STANDARD_ERRORS, observed=EFFECTS, dims="school")
     return model
 
 
-def hierarchical(data: pd.DataFrame) -> pm.Model:
+def hierarchical() -> pm.Model:
     """Draw each school's effect from a population, in the non-centred form."""
-    with pm.Model(coords={"school": data["school"]}) as model:
+    with pm.Model(coords={"school": SCHOOLS}) as model:
         mu = pm.Normal("mu", 0, 5)
         tau = pm.HalfCauchy("tau", 5)
         theta = mu + tau * pm.Normal("z", 0, 1, dims="school")
-        errors = data["standard_error"].to_numpy()
-        pm.Normal("effect", theta, errors, observed=data["effect"], dims="school")
+        pm.Normal("effect", theta, STANDARD_ERRORS, observed=EFFECTS, dims="school")
     return model
 
 

@@ -83,7 +83,8 @@ def test_broken_models_cost_the_others_nothing(project, bayescv, fits):
     project.add(
         "def typo(data):\n    return 1 / 0\n"
         "MODELS |= {'typo': typo, 'crash': line, 'short': lambda data: line(data[:9]),\n"
-        "  'column': lambda data: data['z'], 'none': lambda data: None, 'quit': lambda data: exit()}\n"
+        "  'column': lambda data: data['z'], 'none': lambda data: None,\n"
+        "  'quit': lambda data: __import__('sys').exit()}\n"
     )
     ran = bayescv(f"{COMPARE} --json")
     document = strict_json(ran.out)
@@ -122,6 +123,7 @@ def test_exit_codes(project, bayescv, fits, name, code):
         ("", "--cv future --min-train 2 --time site", "--date-format"),
         ("", "--data absent.csv", "absent.csv"),
         ("", "--out data.csv", "Cannot write"),
+        ("del MODELS\n", "--formula site~x", "--family categorical"),
         ("", "--family t", "apply to formulas"),
     ],
 )

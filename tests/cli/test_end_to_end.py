@@ -1,7 +1,9 @@
 import json
+import socket
 import subprocess
 import sys
 
+import dask
 import numpy as np
 import pytest
 from distributed import LocalCluster
@@ -31,6 +33,13 @@ def test_a_run_on_dask_gives_the_closed_form_and_resumes_locally(project, bayesc
     )
     assert json.loads(bayescv(command).out)["table"] == [row]
     assert bcv.load("out/result.nc").results["line"].folds["cached"].all()
+
+
+def test_a_scheduler_that_does_not_answer(project, bayescv):
+    with socket.socket() as unused, dask.config.set({"distributed.comm.timeouts.connect": 0.2}):
+        unused.bind(("127.0.0.1", 0))
+        ran = bayescv(f"demo --scheduler tcp://127.0.0.1:{unused.getsockname()[1]}")
+    assert (ran.code, "Cannot reach a Dask scheduler" in ran.err) == (2, True)
 
 
 def test_the_demo_needs_no_files(project, bayescv):

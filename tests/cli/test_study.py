@@ -33,7 +33,8 @@ def test_data_by_models_by_designs(project, bayescv, fits, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "names no data"),
+        ('models = "models.py"', "takes data, but there are none"),
+        ('formulas = ["y ~ x"]', "Formulas need data"),
         ('data = "data.csv"', "no models"),
         (HEAD + "seed = ", "not valid TOML"),
         (HEAD + "metod = 'exact'", "Did you mean 'method'"),
