@@ -35,9 +35,7 @@ def to_dataset(record: Record) -> xr.Dataset:
     for name, array in arrays.items():
         first = {n_rows: "row", n_units: "unit"}.get(len(array), f"n{len(array)}")
         dims = [first, *(f"axis{axis}_n{array.shape[axis]}" for axis in range(1, array.ndim))]
-        checked = array.size > 0 and array.dtype != object
-        encoding = {"fletcher32": True, "zlib": True, "complevel": 1} if checked else {}
-        variables[name] = xr.Variable(dims, array, encoding={**encoding, "_FillValue": None})
+        variables[name] = xr.Variable(dims, array, encoding=_encoding(array))
     return xr.Dataset(variables, attrs={"layout": layout})
 
 
@@ -60,6 +58,15 @@ def from_dataset(dataset: xr.Dataset) -> Record:
         return stored
 
     return json.loads(dataset.attrs["layout"], object_hook=restore)
+
+
+def _encoding(array: np.ndarray) -> dict[str, Any]:
+    encoding: dict[str, Any] = {"_FillValue": None}
+    if array.size and array.dtype != object:
+        encoding["fletcher32"] = True
+        if array.dtype.kind != "f":  # Floats take long to compress, and barely shrink.
+            encoding |= {"zlib": True, "complevel": 1}
+    return encoding
 
 
 def _describe(value: Any) -> Any:
