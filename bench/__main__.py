@@ -132,9 +132,7 @@ def main() -> None:
         if {(case, mine), (case, theirs)} <= results.keys():
             ratio = results[case, theirs][quantity] / results[case, mine][quantity]
             verdict = "met" if ratio >= least else "MISSED"
-            print(
-                f"{case}, {quantity}: '{theirs}' / '{mine}' = {ratio:.2f}; target {least:.2f}, {verdict}"
-            )
+            print(f"{case}, {quantity}: {theirs} / {mine} = {ratio:.2f} (>= {least:.2f} {verdict})")
 
 
 if __name__ == "__main__":

@@ -117,7 +117,7 @@ def prepare_job(
     notes = reading.hints() if hint else []
     if is_test and len(refitter.reads):
         notes.append(
-            "The model has a lag among its inputs, so each test score is given the test rows before it."
+            "A lag is among the inputs, so each test score is given the test rows before it."
         )
     problem = Problem(refitter, plan, reading.observed, prepared if prepare else None, supplied)
     return Job(name, reading, problem, tuple(notes))

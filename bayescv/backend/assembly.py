@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import Variable
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, Variable, graph_inputs
 
 from bayescv.backend.families import read_family
 from bayescv.backend.graphs import Detacher, rewritten
@@ -18,6 +19,9 @@ from bayescv.backend.scale import Scale
 from bayescv.backend.terms import Structure, Term, read_term
 from bayescv.errors import BayesCVError, listing
 from bayescv.records import Candidate
+
+MAX_VALUES = 3_000_000
+MAX_PARAMETERS = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +61,19 @@ class Assembly:
 def assemble(model: pm.Model, candidate: Candidate) -> Assembly:
     """Read a model, or refuse it."""
     roles = assign_roles(model, candidate)
+    values = sum(_size(model.rvs_to_values[rv]) for rv in model.observed_RVs)
+    _refuse_size(
+        values, MAX_VALUES, "observed values", "Compare the models on a sample of the rows"
+    )
     variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
     densities = dict(zip(variables, model.logp(sum=False), strict=True))
     detach = Detacher(model, model.initial_point(0), roles.dropped, candidate.prepare is not None)
+    _refuse_size(
+        len(detach.inputs.initial),
+        MAX_PARAMETERS,
+        "parameters",
+        "Integrate some out, or use fewer groups",
+    )
     responses = [*roles.scored, *roles.unscored]
     terms = {v: read_term(model, v, densities[v], detach, responses) for v in responses}
     declared = candidate.rows or {}
@@ -89,6 +103,18 @@ def assemble(model: pm.Model, candidate: Candidate) -> Assembly:
     given = [v for v in [*roles.given, *roles.unscored] if v not in held]
     given_names = tuple(whole_name(model, v) for v in given)
     return Assembly(detach, layout, parts, prior, given_names, not roles.dropped)
+
+
+def _size(observed: Variable) -> int:
+    """Count the data behind an observed variable, without evaluating anything."""
+    leaves = list(graph_inputs([observed]))
+    shared = [v.get_value(borrow=True) for v in leaves if isinstance(v, SharedVariable)]
+    return max(map(np.size, [*shared, *(v.data for v in leaves if isinstance(v, Constant))]))
+
+
+def _refuse_size(size: int, limit: int, what: str, fix: str) -> None:
+    if size > limit:
+        raise BayesCVError(f"The model has {size:,} {what}, and the limit is {limit:,}. {fix}.")
 
 
 def _part(

@@ -119,7 +119,7 @@ def conditional_mean(rv: Variable) -> Variable | None:
 
 
 def has_mean(rv: Variable, inputs: Inputs, stretched: bool) -> Variable:
-    """Return a flag: whether the tails allow a mean. ``stretched`` ones pass through exp or such."""
+    """Return a flag: whether the tails, ``stretched`` by exp or the like, allow a mean."""
     flag = pt.as_tensor(np.True_)
     if isinstance(rv.owner.op, CensoredRV | TruncatedRV):
         bounds = [v for v in rv.owner.inputs if hasattr(v, "dtype")][-2:]

@@ -24,6 +24,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.shape import ShapeFeature
 from pytensor.xtensor.basic import xtensor_from_tensor
+from pytensor.xtensor.random.type import XRandomGeneratorType, rng_to_xrng
 from pytensor.xtensor.type import XTensorType
 
 # PyTensor's configuration is global, and its functions keep state between calls.
@@ -194,8 +195,7 @@ class Detacher:
         if not tensors:
             return []
         for variable in graph_inputs(tensors):
-            is_data = isinstance(variable, SharedVariable) and not is_generator(variable)
-            if is_data and variable not in self._replacements:
+            if isinstance(variable, SharedVariable) and variable not in self._replacements:
                 self._replace(variable, _frozen(variable))
         detached = clone_replace(tensors, self._replacements)
         if any(isinstance(variable.type, XTensorType) for variable in ancestors(detached)):
@@ -211,6 +211,12 @@ def like(old: Variable, tensor: Variable) -> Variable:
 
 
 def _frozen(shared: SharedVariable) -> Variable:
+    """Replace data by a constant, and a generator by one that the model does not own."""
+    if is_generator(shared):
+        generator = pt.random.shared_rng(seed=0)
+        return (
+            rng_to_xrng(generator) if isinstance(shared.type, XRandomGeneratorType) else generator
+        )
     value = shared.get_value()
     if isinstance(shared.type, XTensorType) or isinstance(value, np.ndarray):
         return pt.constant(np.array(value))

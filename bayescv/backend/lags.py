@@ -122,5 +122,5 @@ def _copied(column: np.ndarray, y: np.ndarray) -> np.ndarray:
     elif np.count_nonzero(moves) >= 20 and same.mean() >= 0.9:
         return same
     wiggles = min(np.sum(moves > 0), np.sum(moves < 0)) >= 8 and len(np.unique(y)) >= 8
-    ranks = (np.unique(each, return_inverse=True)[1] for each in (column, y))
-    return ~none if wiggles and np.array_equal(*ranks) else none
+    ranks, own = (np.unique(each, return_inverse=True)[1] for each in (column, y))
+    return ~none if wiggles and np.array_equal(ranks, own) else none

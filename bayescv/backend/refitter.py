@@ -127,7 +127,7 @@ class PyMCRefitter:
         inputs = self.likelihood.inputs
         if not isinstance(prepared, Mapping):
             raise BayesCVError(
-                f"prepare must return a dict of pm.Data name -> array; got {type(prepared).__name__}."
+                f"prepare must return a dict of name -> array; got {type(prepared).__name__}."
             )
         data = dict(
             _checked_value(inputs.defaults, name, value) for name, value in prepared.items()

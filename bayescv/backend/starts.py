@@ -27,7 +27,7 @@ def prior_points(model: pm.Model, inputs: Inputs) -> np.ndarray:
 def disperse(
     inputs: Inputs, from_prior: np.ndarray, n_points: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Return the initial point, then points that alternate between its surroundings and the prior."""
+    """Return the initial point, then points that are near it or from the prior, by turns."""
     noise = rng.uniform(-1, 1, (n_points, len(inputs.initial))) * ~inputs.discrete
     points = inputs.initial + noise
     if len(from_prior):

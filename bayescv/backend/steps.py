@@ -11,7 +11,7 @@ import pytensor
 from pymc.exceptions import SamplingError as PyMCSamplingError
 from pymc.step_methods import CompoundStep
 from pymc.step_methods.step_sizes import DualAverageAdaptation
-from pytensor.graph import Variable, clone_replace
+from pytensor.graph import Variable, graph_replace
 
 from bayescv.backend.graphs import GRAPH_LOCK, Inputs, Parameter
 from bayescv.engine.protocol import Chain, Data, Effort, Geometry, SamplingError
@@ -79,7 +79,7 @@ class Steps:
         for variable, value in zip(shared, values, strict=True):
             variable.set_value(np.asarray(value, dtype=variable.dtype))
         step.sampling_state = pristine
-        step.set_rng(np.random.default_rng(seed))
+        step.setup_chain(np.random.default_rng(seed), effort.tune, effort.draws)
         for method in step.methods:
             if isinstance(method, pm.NUTS):
                 method.target_accept = effort.target_accept
@@ -97,7 +97,7 @@ class Steps:
         with GRAPH_LOCK, warnings.catch_warnings(action="ignore"), pm.Model(model=None):
             flat = {p.symbol: self._stand_in(p) for p in self._inputs.parameters}
             replacements = flat | dict(zip(tabled, shared, strict=True))
-            pm.Potential("density", clone_replace(self._density, replacements))
+            pm.Potential("density", graph_replace(self._density, replacements, strict=False))
             options = {"initial_point": self._point(self._inputs.initial)}
             continuous = [rv for rv in flat.values() if rv.dtype.startswith("float")]
             methods = [pm.NUTS(continuous, **options)] if continuous else []

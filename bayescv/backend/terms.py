@@ -123,8 +123,8 @@ def _read_observed(
     cells = np.flatnonzero(by_cell[:, 0] >= 0)
     drawn = np.arange(places.size).reshape(by_cell.shape)[cells] if is_partial else by_cell[cells]
     values = y.ravel()[by_cell[cells]]
-    dims = _padded(dims, whole)
-    return Term(name, structure, whole, dims, cells, density, values, value, distribution, drawn)
+    named = _padded(dims, whole)
+    return Term(name, structure, whole, named, cells, density, values, value, distribution, drawn)
 
 
 def _padded(dims: tuple[str, ...], shape: tuple[int, ...]) -> tuple[str | None, ...]:

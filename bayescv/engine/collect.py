@@ -131,10 +131,10 @@ def _problems(loop: FoldLoop, estimates: Estimates) -> tuple[list[str], np.ndarr
     if faulty := estimates.faulty():
         unreliable[np.concatenate(list(faulty.values()))] = True
         worst = min(faulty, key=lambda series: series.fold)
-        others = f", and so did {len(faulty) - 1:,} more fits" if len(faulty) > 1 else ""
+        others = f" and {len(faulty) - 1:,} more" if len(faulty) > 1 else ""
         problems.append(
-            f"Sampling failed its checks for {loop.targets.name(worst.fold)}{others}: {worst.fault}. "
-            "Reparameterise the model, or tighten its priors."
+            f"Sampling failed its checks for {loop.targets.name(worst.fold)}{others}: "
+            f"{worst.fault}. Reparameterise the model, or tighten its priors."
         )
     for reason, scorings in estimates.doubts.items():
         unreliable[scorings] = True

@@ -62,8 +62,8 @@ def fit(refitter: Refitter, recipe: Recipe, control: Control) -> Fit:
         except SamplingError as error:
             if level == recipe.levels[-1] and result is None:
                 raise BayesCVError(
-                    f"The sampler could not start {recipe.name} ({error}). Check that the model can "
-                    "be fitted to those rows, with proper priors and a valid initval=."
+                    f"The sampler could not start {recipe.name} ({error}). Check that the model "
+                    "can be fitted to those rows, with proper priors and a valid initval=."
                 ) from error
             start = Start(cold_points(refitter, recipe.target, len(start.points), rng))
             continue

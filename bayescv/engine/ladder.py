@@ -16,7 +16,7 @@ _MIN_SHARED = 20  # With fewer shared draws than this, the error of a span is no
 
 @dataclass(frozen=True, eq=False)
 class Climb:
-    """A ladder's estimate: its errors by batch for each rung, and the temperatures that it lacks."""
+    """A ladder's estimate: its errors by batch for each rung, and the betas that it lacks."""
 
     value: float
     errors: dict[Series, np.ndarray]
@@ -49,7 +49,8 @@ class Ladder:
         errors = {rung: np.zeros(N_BATCHES) for rung in self.rungs.values()}
         for low, high in pairwise(sorted(self.rungs)):
             lower, upper = values[low], values[high]
-            assert lower is not None and upper is not None
+            assert lower is not None
+            assert upper is not None
             span = bridge(lower, upper, high - low)
             total += span.value
             errors[self.rungs[low]] += span.lower_errors

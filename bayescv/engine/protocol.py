@@ -117,25 +117,27 @@ class Forecast:
 
 
 class Refitter(Protocol):
-    """A model whose rows can be held out. Every method is pure, and safe to call from threads.
+    """A model whose rows can be held out. Every method is pure, and safe to call from threads."""
 
-    Attributes
-    ----------
-    responses : tuple of Response
-    n_values : int
-        The number of scalar observations, which sets what an evaluation costs.
-    flat : ndarray of bool, shape (parameters,)
-        Parameters with an improper prior.
-    discrete : ndarray of bool, shape (parameters,)
-    withholds : bool
-        Whether holding a row out also removes responses that are not scored.
-    """
+    @property
+    def responses(self) -> tuple[Response, ...]:
+        """The scored responses."""
 
-    responses: tuple[Response, ...]
-    n_values: int
-    flat: np.ndarray
-    discrete: np.ndarray
-    withholds: bool
+    @property
+    def n_values(self) -> int:
+        """The number of scalar observations, which sets what an evaluation costs."""
+
+    @property
+    def flat(self) -> np.ndarray:
+        """The mask of the parameters with an improper prior."""
+
+    @property
+    def discrete(self) -> np.ndarray:
+        """The mask of the integer parameters."""
+
+    @property
+    def withholds(self) -> bool:
+        """Whether holding a row out also removes responses that are not scored."""
 
     def dispersed(self, n_points: int, rng: np.random.Generator) -> np.ndarray:
         """Return the model's own initial point, then others far from it and from each other."""

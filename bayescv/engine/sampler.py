@@ -64,8 +64,8 @@ class Sampler:
             raise BayesCVError(f"target_accept= must be between 0 and 1; got {target_accept!r}.")
         if backend not in (None, "nutpie", "pymc"):
             raise BayesCVError(f"backend= must be 'nutpie' or 'pymc'; got {backend!r}.")
-        for name, value in zip(names, (draws, tune, chains, target_accept, backend), strict=True):
-            object.__setattr__(self, name, value)
+        for name, chosen in zip(names, (draws, tune, chains, target_accept, backend), strict=True):
+            object.__setattr__(self, name, chosen)
 
     def full_fit(self) -> tuple[int, Effort]:
         """Return the number of chains, and the effort of each, for the full fit."""

@@ -1,4 +1,4 @@
-"""Importance sampling of every unit from the full fit, and the audit of where that is not enough."""
+"""Importance sampling of every unit from the full fit, and the audit of where it falls short."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -159,11 +159,12 @@ def carrying_weights(refitter: Refitter, draws: np.ndarray, old: Target, new: Ta
 def tally(
     refitter: Refitter, draws: Batched, fold: Fold, carried: np.ndarray | None, seed: int | None
 ) -> Tally:
-    """Average each unit's likelihood, under ``carried`` weights if any; with a seed, predict too."""
+    """Average each unit's likelihood, under any ``carried`` weights; with a seed, predict too."""
     weights, pareto_k = (
         (np.zeros(len(draws.values)), np.nan) if carried is None else smooth(carried)
     )
-    top, heavy = [], []
+    top: list[np.ndarray] = []
+    heavy: list[bool] = []
     for _, densities in blocks(refitter, draws.values, fold.target, fold.units):
         terms = densities.scores + weights[:, None]
         top.append(log_sums(terms, draws.edges))

@@ -75,6 +75,8 @@ REFUSED = {
         ),
         {},
     ),
+    "3,000,001 observed values": (lambda m: normal(m, np.zeros(3_000_001)), {}),
+    "50,001 parameters": (lambda m: normal(m + pm.Normal("u", shape=50_000).sum()), {}),
     "is random": (lambda m: normal(m, pm.Minibatch(Y, batch_size=5), total_size=N), {}),
     "'y' .* 'z' .* share no named dimension": (pair, {}),
     "unclear whether 'z' shares its rows": (pair, {"score": "y"}),
@@ -97,7 +99,7 @@ REFUSED = {
     "'w', which is not a pm.Data": (with_data, {"prepare": lambda train: {"w": Y}}),
     r"shape \(3,\)": (with_data, {"prepare": lambda train: {"x": Y[:3]}}),
     "changed the response": (with_data, {"prepare": lambda train: {"obs": Y - Y[train].mean()}}),
-    "depends on later values": (lambda m: normal(m * pt.roll(pt.as_tensor(Y), -1)), {}),
+    "depends on later values": (lambda m: normal(pt.roll(m * Y, -1)), {}),
     "is a time series": (series, {}),
 }
 

@@ -1,4 +1,4 @@
-"""Weights must give the density of a model written on the subset. No sampler is needed to see it."""
+"""Weights must give the density of a model written on the subset. That needs no sampler."""
 
 import numpy as np
 import pymc as pm

@@ -31,7 +31,8 @@ def score(request):
             - pd.read_csv(FOLDER / "reference" / f"{truth}.csv").elpd
         )
         print(
-            f"{request.node.name}: error {errors.sum():+.2f}, mcse {result.mcse:.2f}, worst unit {errors.abs().max():.2f}"
+            f"{request.node.name}: error {errors.sum():+.2f}, mcse {result.mcse:.2f}, "
+            f"worst unit {errors.abs().max():.2f}"
         )
         assert result.reliable
         return result, errors

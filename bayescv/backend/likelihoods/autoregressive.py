@@ -30,7 +30,8 @@ class Autoregressive(Factorised):
     """
 
     def __init__(self, inputs: Inputs, part: Part, n_rows: int, prior: Variable) -> None:
-        assert part.term.value is not None and part.family is not None
+        assert part.term.value is not None
+        assert part.family is not None
         y, n = part.term.value, len(part.rows)
         initial, drift, rho, sigma = _recurrence(part.term)
         (self.order,) = inputs.shape_of(rho)
@@ -67,8 +68,8 @@ class Autoregressive(Factorised):
         if not skipping.size:
             return densities
         series, scores = self._series(draws, target), densities.scores.copy()
-        for unit in skipping:
-            mean, loadings = _project(*series, self._origin(target, chosen[unit]), chosen[unit])
+        for unit in skipping.tolist():
+            mean, loadings = _project(series, self._origin(target, chosen[unit]), chosen[unit])
             error = series[0][:, chosen[unit]] - mean
             scores[:, unit] = normal_density(error, loadings @ loadings.swapaxes(-1, -2))
         return replace(densities, scores=scores)
@@ -82,7 +83,7 @@ class Autoregressive(Factorised):
         for unit in range(len(chosen)):
             if (origin := self._origin(target, chosen[unit])) >= self.order:
                 slots = slice(*chosen.offsets[unit : unit + 2])
-                mean[:, slots], loadings = _project(*series, origin, chosen[unit])
+                mean[:, slots], loadings = _project(series, origin, chosen[unit])
                 sd[:, slots] = np.linalg.norm(loadings, axis=-1)
         return self._normal_forecast(units, mean, sd, target.data, repeats, seed)
 
@@ -126,14 +127,12 @@ def _recurrence(term: Term) -> tuple[Variable, Variable, Variable, Variable]:
 
 
 def _project(
-    y: np.ndarray,
-    drift: np.ndarray,
-    sigma: np.ndarray,
-    rho: np.ndarray,
+    series: list[np.ndarray],
     origin: int,
     times: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run the recurrence from the origin. Return the means, and the loadings on each noise."""
+    y, drift, sigma, rho = series
     order, steps = rho.shape[1], times.max() + 1 - origin
     # Column 0 follows the mean, and column k the effect of the k-th noise.
     paths = np.zeros((len(y), order + steps, 1 + steps))

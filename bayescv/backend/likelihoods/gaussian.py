@@ -33,7 +33,8 @@ class Gaussian(Likelihood):
                 f"{term.name!r} is one normal vector of {len(term.cells):,} values; the limit is "
                 f"{MAX_LENGTH:,}. Use a basis-function form, such as pm.gp.HSGP."
             )
-        assert term.distribution is not None and term.value is not None and part.family
+        assert term.distribution is not None
+        assert part.family is not None
         node = term.distribution.owner
         mean, cov = node.op.dist_params(node)
         if term.shape != term.cells.shape:

@@ -49,7 +49,7 @@ class ByFolds:
 
     @cached_property
     def _stretches(self) -> list[list[int]]:
-        """Group the folds that one fit may serve: those of a forecast whose training set only grows."""
+        """Group the folds that one fit may serve: forecasts whose training set only grows."""
         plan = self._problem.plan
         carries = (
             self._settings.method == "auto"
