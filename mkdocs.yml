@@ -31,6 +31,7 @@ plugins:
         python:
           options:
             docstring_style: numpy
+            filters: ["!^_", "!^(plan|held_out|timeline|full_fit|refit|title|check|scorer)$"]
             heading_level: 3
             members_order: source
             merge_init_into_class: true
