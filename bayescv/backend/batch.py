@@ -13,18 +13,28 @@ from bayescv.backend.graphs import GRAPH_LOCK, Inputs
 from bayescv.backend.kernel import Kernel
 from bayescv.engine.protocol import Data
 
+# Written with plain loops, since Numba takes seconds to compile slices and concatenation.
 _DRIVER = """
 def driver(table, draws, columns, out, {generators}):
+    x = np.empty(draws.shape[1])
     for s in range(len(draws)):
+        for i in range(len(x)):
+            x[i] = draws[s, i]
         try:
-            result = graph(draws[s], {generators} {tabled})
+            result = graph(x, {generators} {tabled})
         except Exception:
-            out[s, :] = np.nan
+            for j in range(len(columns)):
+                out[s, j] = np.nan
             continue
-        values, {generators} = result
+        {outputs} {generators} = result
         for j in range(len(columns)):
-            out[s, j] = values[columns[j]]
+            at = columns[j]{picks}
 """
+_PICK = """
+            if at < len(values{k}):
+                out[s, j] = values{k}[at]
+                continue
+            at -= len(values{k})"""
 
 
 class Batch:
@@ -44,7 +54,7 @@ class Batch:
     ) -> None:
         self._inputs = inputs
         self._extra = list(extra)
-        self.output = pt.concatenate([pt.cast(e, "float64").ravel() for e in expressions])
+        self._outputs = [pt.cast(e, "float64").ravel() for e in expressions]
         self._compiled: tuple[Kernel, Callable, int] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -70,16 +80,21 @@ class Batch:
     def _compile(self) -> tuple[Kernel, Callable, int]:
         with GRAPH_LOCK:
             if self._compiled is None:
-                vector, (output,) = self._inputs.flatten([self.output])
-                updates = collect_default_updates([output])
+                vector, outputs = self._inputs.flatten(self._outputs)
+                updates = collect_default_updates(outputs)
                 generators = {shared: shared.type() for shared in updates}
                 kernel = Kernel(
                     [vector, *generators.values()],
                     [*self._inputs.data.values(), *self._extra],
-                    clone_replace([output, *updates.values()], generators),
+                    clone_replace([*outputs, *updates.values()], generators),
                 )
-                names = "".join(f"rng{i}, " for i in range(len(generators)))
-                driver = kernel.compile(_DRIVER, _builder(len(generators)), generators=names)
+                driver = kernel.compile(
+                    _DRIVER,
+                    _builder(len(generators)),
+                    generators="".join(f"rng{k}, " for k in range(len(generators))),
+                    outputs="".join(f"values{k}, " for k in range(len(outputs))),
+                    picks="".join(_PICK.format(k=k) for k in range(len(outputs))),
+                )
                 self._compiled = kernel, driver, len(generators)
             return self._compiled
 

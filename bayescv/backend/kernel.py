@@ -19,7 +19,7 @@ from pytensor.compile.io import In
 from pytensor.compile.mode import get_mode
 from pytensor.graph import FunctionGraph, Variable
 from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
+from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from pytensor.tensor import TensorConstant
 
 from bayescv.backend.graphs import GRAPH_LOCK, is_generator
@@ -93,8 +93,8 @@ class Kernel:
         with GRAPH_LOCK, warnings.catch_warnings():
             # Operations written in Python fall back to object mode, which is slow but right.
             warnings.simplefilter("ignore")
-            graph, graph_key = numba_funcify_ensure_cache(self._graph)
-            if graph_key is None:
+            graph, graph_key = numba_funcify_and_cache_key(self._graph)
+            if graph_key is None or not pytensor.config.numba__cache:
                 return build(_define(source, graph, None), False)
             fastmath = pytensor.config.numba__fastmath
             key = hashlib.sha256(f"{graph_key}{fastmath}{source}".encode()).hexdigest()

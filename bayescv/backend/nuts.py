@@ -43,14 +43,14 @@ def driver(dim, z, gradient, value, address):
     for i in range({d}):
         x[i] = shape[1 + i] + shape[1 + {d} + i] * x[i]
     try:
-        density, slope = graph(x, {tabled})
+        result = graph(x, {tabled})
     except Exception:
         return 1
-    value[0] = density.item()
+    value[0] = result[0].item(){copies}
     total = value[0]
     for i in range({d}):
-        gradient[i] = shape[1 + {d} + i] * slope[i]
-        total += slope[i]
+        total += gradient[i]
+        gradient[i] *= shape[1 + {d} + i]
     for k in range(rank):
         at = 2 + 2 * {d} + k * ({d} + 1)
         along = 0.0
@@ -60,6 +60,9 @@ def driver(dim, z, gradient, value, address):
             gradient[i] += shape[at - 1] * along * shape[at + i]
     return 0 if np.isfinite(total) else 4
 """
+_COPY = """
+    for i in range({span.stop} - {span.start}):
+        gradient[{span.start} + i] = result[{k}][i]"""
 
 
 class Nuts:
@@ -117,11 +120,16 @@ class Nuts:
         with GRAPH_LOCK:
             if self._compiled is None:
                 slopes = pt.grad(self._density, self._inputs.symbols, disconnected_inputs="ignore")
-                gradient = pt.concatenate([slope.ravel() for slope in slopes]).astype("float64")
-                vector, outputs = self._inputs.flatten([self._density, gradient])
+                vector, outputs = self._inputs.flatten([self._density, *map(pt.flatten, slopes)])
                 kernel = Kernel([vector], [*self._inputs.data.values(), self._weights], outputs)
-                size = len(self._inputs.initial)
-                density = kernel.compile(_DRIVER, _as_c_function, d=size, extra=kernel.first_extra)
+                parameters = enumerate(self._inputs.parameters, start=1)
+                density = kernel.compile(
+                    _DRIVER,
+                    _as_c_function,
+                    d=len(self._inputs.initial),
+                    extra=kernel.first_extra,
+                    copies="".join(_COPY.format(k=k, span=p.span) for k, p in parameters),
+                )
                 self._compiled = kernel, density
             return self._compiled
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_expit
 
 from bayescv.engine.batches import Batched, shares
 
@@ -44,36 +43,35 @@ def bridge(lower: Batched, upper: Batched, width: float) -> Span:
     odds = np.log(len(high) / len(low))
 
     def memberships(ratio: float) -> tuple[np.ndarray, np.ndarray]:
-        """For each draw, the log probability that it came from the other end."""
-        return log_expit(low - ratio + odds), log_expit(ratio - high - odds)
+        """For each draw, the probability that it came from the other end."""
+        against = ratio - odds - low, high + odds - ratio
+        up, down = (1 / (1 + np.exp(np.minimum(each, 300))) for each in against)
+        return up, down
 
     def imbalance(ratio: float) -> float:
         up, down = memberships(ratio)
-        return _log_sum(up) - _log_sum(down)
+        return np.log(up.sum() / down.sum())
 
     finite = low[np.isfinite(low)]
     ends = sorted([np.median(finite), np.median(high)])
-    value = brentq(imbalance, ends[0] - 30, ends[1] + 30, xtol=1e-6, maxiter=2000)
+    value = brentq(imbalance, ends[0] - 30, ends[1] + 30, xtol=1e-5, maxiter=2000)
     up, down = memberships(value)
-    shared = float(np.exp(_log_sum(up)))
+    shared = float(up.sum())
     return Span(
         value,
-        shares(np.exp(up - up.max()), lower.edges),
-        -shares(np.exp(down - down.max()), upper.edges),
+        shares(up, lower.edges),
+        -shares(down, upper.edges),
         shared,
         shared * (1 / len(low) + 1 / len(high)),
         _midpoint(finite, high),
     )
 
 
-def _log_sum(values: np.ndarray) -> float:
-    peak = values.max()
-    return peak + np.log(np.exp(values - peak).sum())
-
-
 def _midpoint(low: np.ndarray, high: np.ndarray) -> float | None:
     """Halve the distance between the ends, taking 1 / sd to be linear in beta, as for a normal."""
-    (a, b, c), (d, e, f) = (np.quantile(each, [0.16, 0.5, 0.84]) for each in (low, high))
+    (a, b, c), (d, e, f) = (
+        np.quantile(each[:: len(each) // 1000 + 1], [0.16, 0.5, 0.84]) for each in (low, high)
+    )
     if len(low) < 10 or e - b < 0.5:
         return None  # The ends differ in their support, which tempering cannot change.
     return float(np.clip(1 / (1 + np.sqrt((c - a + 1e-9) / (f - d + 1e-9))), 1e-3, 0.9))

@@ -108,9 +108,9 @@ class FullSeries(Series):
         """Make a further run."""
         return FullTask(self.warm.recipe(self, self.warm.targets.full, run, multiple))
 
-    def draws(self) -> Batched:
-        """Pool the runs."""
-        return Batched.of_runs([done.outcome.draws for done in self.runs])
+    def draws(self, n_runs: int | None = None) -> Batched:
+        """Pool the runs, or the first few of them."""
+        return Batched.of_runs([done.outcome.draws for done in self.runs[:n_runs]])
 
 
 class RungSeries(Series):

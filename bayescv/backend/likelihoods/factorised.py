@@ -37,14 +37,13 @@ class Factorised(Likelihood):
         super().__init__(inputs, parts, n_rows)
         terms = checked_by_element(densities, inputs)
         shapes = [value.shape for value in inputs.evaluate(terms)]
-        self.density, start = prior, 0
+        self.density, known, start = prior, 0.0, 0
         for part, term, shape in zip(parts, terms, shapes, strict=True):
             weights = self.weights[start : start + len(part.rows)].reshape(shape)
             self.density += weighted_sum(pt.specify_shape(term, shape), weights, inputs)
+            known += pt.switch(weights > 0, term, 0.0).sum()
             start += len(part.rows)
-        flat = pt.concatenate([term.ravel() for term in terms])
-        known = pt.switch(self.weights > 0, flat, 0.0).sum()
-        self._terms = Batch(inputs, [prior, known, flat], [self.weights])
+        self._terms = Batch(inputs, [prior, known, *terms], [self.weights])
         self._withheld = by_row(self.rows, ~self.is_scored, n_rows)
 
     def evaluate(self, draws: np.ndarray, target: Target, units: Ragged) -> Densities:

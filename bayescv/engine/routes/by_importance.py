@@ -31,10 +31,12 @@ class ByImportance:
 
     @property
     def _survey(self) -> Survey:
-        if (state := len(self._full.runs)) not in self._surveys:
+        # Under `exact` PSIS is only a comparison, and stays at its usual number of draws.
+        state = 1 if self._settings.method == "exact" else len(self._full.runs)
+        if state not in self._surveys:
             found = survey(
                 self._problem.refitter,
-                self._full.draws(),
+                self._full.draws(state),
                 self._targets.full,
                 self._targets.units,
                 self._efficiency,

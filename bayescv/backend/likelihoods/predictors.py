@@ -1,0 +1,183 @@
+"""Predict one observed variable, by the cheapest means that its distribution allows."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV
+from pytensor.graph import Variable, graph_inputs
+from pytensor.tensor.random.op import RandomVariable
+
+from bayescv.backend.batch import Batch
+from bayescv.backend.families import conditional_mean, has_mean
+from bayescv.backend.graphs import Inputs, is_generator
+from bayescv.backend.likelihoods.base import Part
+from bayescv.engine.protocol import Data
+from bayescv.records import Response
+
+_CHUNK = 2_000_000
+
+Prediction = tuple[np.ndarray, np.ndarray | None]
+"""The ``expectation`` and ``samples`` of a Forecast."""
+
+
+class Predictor:
+    """Predicts nothing, as suits a response that only the log score can judge.
+
+    Attributes
+    ----------
+    response : Response
+    row, y : ndarray
+        For each scalar value of the variable.
+    """
+
+    def __init__(self, part: Part, response: Response) -> None:
+        self.response = response
+        self.row, self.y = np.repeat(part.rows, part.y.shape[1]), part.y.ravel()
+        self._drawn = part.term.drawn.ravel()
+
+    def predict(
+        self, chosen: np.ndarray, draws: np.ndarray, data: Data, repeats: int, seed: int
+    ) -> Prediction:
+        """Predict the chosen values at each draw."""
+        return np.broadcast_to(
+            np.nan, (len(draws), len(chosen), len(self.response.classes) or 1)
+        ), None
+
+
+class _Classes(Predictor):
+    """Class probabilities are exact, so nothing is drawn."""
+
+    def __init__(
+        self, part: Part, response: Response, inputs: Inputs, probabilities: Variable
+    ) -> None:
+        super().__init__(part, response)
+        self._batch = Batch(inputs, [probabilities])
+
+    def predict(
+        self, chosen: np.ndarray, draws: np.ndarray, data: Data, repeats: int, seed: int
+    ) -> Prediction:
+        count = len(self.response.classes)
+        columns = self._drawn[chosen, None] * count + np.arange(count)
+        return self._batch(draws, columns.ravel(), data).reshape(
+            len(draws), len(chosen), count
+        ), None
+
+
+class _Numeric(Predictor):
+    """Compiled code gives the mean, and whatever else a subclass needs to draw the response."""
+
+    def __init__(
+        self, part: Part, response: Response, inputs: Inputs, needed: list[Variable]
+    ) -> None:
+        super().__init__(part, response)
+        rv, scale = part.term.distribution, part.scale
+        stretched = scale is not None and not scale.is_linear
+        mean = None if stretched else conditional_mean(rv)
+        self._is_exact = mean is not None
+        if mean is not None and scale:
+            mean = scale.expression(mean)
+        # With no exact mean, this is 0 or NaN, to be added to the mean of the samples.
+        mean = pt.switch(has_mean(rv, inputs, stretched), 0.0 if mean is None else mean, np.nan)
+        self._batch, self._columns, start = Batch(inputs, [mean, *needed]), [], 0
+        for shape in map(inputs.shape_of, [mean, *needed]):
+            places = start + np.arange(np.prod(shape, dtype=int)).reshape(shape)
+            self._columns.append(np.broadcast_to(places, inputs.shape_of(rv)).ravel()[self._drawn])
+            start += places.size
+
+    def _evaluate(
+        self, chosen: np.ndarray, draws: np.ndarray, data: Data, seed: int
+    ) -> list[np.ndarray]:
+        """Return the mean and the needed quantities, each of shape (draws, chosen or 1)."""
+        columns = [each[chosen] for each in self._columns]
+        columns = [each[:1] if (each == each[:1]).all() else each for each in columns]
+        values = self._batch(draws, np.concatenate(columns), data, seed=seed)
+        return np.split(values, np.cumsum(list(map(len, columns)))[:-1], axis=1)
+
+    def _finish(self, mean: np.ndarray, samples: np.ndarray) -> Prediction:
+        mean = (
+            np.broadcast_to(mean, samples.shape[1:])
+            if self._is_exact
+            else mean + samples.mean(axis=0)
+        )
+        return mean[..., None], samples
+
+
+class _DrawnInGraph(_Numeric):
+    """Any distribution can be drawn inside compiled code, but only for all its rows at once."""
+
+    def __init__(self, part: Part, response: Response, inputs: Inputs) -> None:
+        rv = part.term.distribution
+        super().__init__(part, response, inputs, [part.scale.expression(rv) if part.scale else rv])
+
+    def predict(
+        self, chosen: np.ndarray, draws: np.ndarray, data: Data, repeats: int, seed: int
+    ) -> Prediction:
+        mean, samples = self._evaluate(chosen, np.tile(draws, (repeats, 1)), data, seed)
+        return self._finish(mean[: len(draws)], samples.reshape(repeats, len(draws), len(chosen)))
+
+
+class _DrawnByNumPy(_Numeric):
+    """A plain distribution is drawn from its parameters, for the wanted rows alone."""
+
+    def __init__(self, part: Part, response: Response, inputs: Inputs, rv: Variable) -> None:
+        self._op, parameters = rv.owner.op, rv.owner.op.dist_params(rv.owner)
+        self._dtypes = ["float64" if "float" in p.dtype else "int64" for p in parameters]
+        super().__init__(part, response, inputs, list(parameters))
+
+    def predict(
+        self, chosen: np.ndarray, draws: np.ndarray, data: Data, repeats: int, seed: int
+    ) -> Prediction:
+        mean, *values = self._evaluate(chosen, draws, data, seed)
+        rng, samples = np.random.default_rng(seed), np.empty((repeats, len(draws), len(chosen)))
+
+        def fill(first: int, last: int) -> None:
+            """Draw at a range of draws. Narrow down to those whose parameters NumPy refuses."""
+            block = samples[:, first:last]
+            typed = [
+                v[None, first:last].astype(t) for v, t in zip(values, self._dtypes, strict=True)
+            ]
+            try:
+                block[...] = self._op.rng_fn(rng, *typed, block.shape)
+            except ValueError:
+                block[...] = np.nan
+                if last - first > 1:
+                    fill(first, middle := (first + last) // 2)
+                    fill(middle, last)
+
+        step = max(1, _CHUNK // max(repeats * len(chosen), 1))
+        with np.errstate(all="ignore"):
+            for first in range(0, len(draws) * bool(len(chosen)), step):
+                fill(first, min(first + step, len(draws)))
+        return self._finish(mean, samples)
+
+
+def make_predictor(part: Part, inputs: Inputs, refusal: str | None) -> Predictor:
+    """Choose how to predict a scored observed variable, unless there is a reason not to."""
+    assert part.family is not None
+    rv, response = part.term.distribution, part.family.response
+    if refusal := refusal or response.refusal or _undrawable(part, inputs):
+        return Predictor(part, replace(response, refusal=refusal))
+    if part.family.probabilities is not None:
+        return _Classes(part, response, inputs, part.family.probabilities)
+    if part.scale is None and _is_plain(rv):
+        return _DrawnByNumPy(part, response, inputs, rv)
+    return _DrawnInGraph(part, response, inputs)
+
+
+def _is_plain(rv: Variable) -> bool:
+    op = rv.owner.op
+    if not isinstance(op, RandomVariable) or isinstance(op, CustomDistRV):
+        return False
+    is_scalar = not op.ndim_supp and not any(op.ndims_params)
+    return is_scalar and not any(map(is_generator, graph_inputs(op.dist_params(rv.owner))))
+
+
+def _undrawable(part: Part, inputs: Inputs) -> str | None:
+    try:
+        inputs.evaluate([part.term.distribution])
+    except NotImplementedError:
+        return f"{part.term.name!r} cannot be drawn from: give its CustomDist a random= or dist=."
+    except (ValueError, RuntimeError):
+        pass  # The initial point may be invalid, or too extreme to draw from.
+    return None
