@@ -66,7 +66,7 @@ def assemble(model: pm.Model, candidate: Candidate) -> Assembly:
         values, MAX_VALUES, "observed values", "Compare the models on a sample of the rows"
     )
     variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
-    densities = dict(zip(variables, model.logp(sum=False), strict=True))
+    densities = dict(zip(variables, _log_densities(model), strict=True))
     detach = Detacher(model, model.initial_point(0), roles.dropped, candidate.prepare is not None)
     _refuse_size(
         len(detach.inputs.initial),
@@ -103,6 +103,16 @@ def assemble(model: pm.Model, candidate: Candidate) -> Assembly:
     given = [v for v in [*roles.given, *roles.unscored] if v not in held]
     given_names = tuple(whole_name(model, v) for v in given)
     return Assembly(detach, layout, parts, prior, given_names, not roles.dropped)
+
+
+def _log_densities(model: pm.Model) -> list[Variable]:
+    try:
+        return model.logp(sum=False)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise BayesCVError(
+            f"PyMC cannot work out the model's log density ({error}). Check that each observed "
+            "array has the shape of its distribution, and that model.logp() runs."
+        ) from error
 
 
 def _size(observed: Variable) -> int:

@@ -1,5 +1,6 @@
 """What a response's distribution says about it: its kind, its censoring, its mean."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,14 +15,14 @@ from pymc.distributions.moments.means import mean
 from pymc.distributions.multivariate import MvStudentTRV
 from pymc.distributions.truncated import TruncatedRV
 from pymc.exceptions import UndefinedMomentException
-from pytensor.graph import Variable
+from pytensor.graph import Variable, graph_inputs
 from pytensor.graph.traversal import toposort
-from pytensor.scalar import Sub
+from pytensor.scalar import Clip, Maximum, Minimum
 from pytensor.tensor.random import basic as random
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.subtensor import Subtensor
 
-from bayescv.backend.graphs import Inputs
+from bayescv.backend.graphs import Inputs, is_generator
 from bayescv.backend.terms import Term
 from bayescv.records import Response
 
@@ -52,15 +53,14 @@ def read_family(term: Term, inputs: Inputs) -> Family:
     assert rv is not None
     if (probabilities := _class_probabilities(rv, inputs)) is not None:
         count = inputs.shape_of(probabilities)[-1]
-        kind = "ordinal" if _is_difference(probabilities) else "nominal"
+        kind = "ordinal" if _is_ordered(probabilities, inputs) else "nominal"
         classes = tuple(map(str, range(count)))
         response = Response(term.name, "binary" if count == 2 else kind, classes)  # type: ignore[arg-type]
         return Family(response, np.ones(len(term.y), int), probabilities)
     is_count = not rv.dtype.startswith("float")
     masses, refusal = np.full(len(term.y), int(is_count)), None
-    if isinstance(rv.owner.op, CensoredRV):
-        for bound in rv.owner.inputs[1:]:
-            (limits,) = inputs.evaluate([bound])
+    if bounds := _censoring_bounds(rv):
+        for limits in inputs.evaluate(bounds):
             limits = np.broadcast_to(limits, inputs.shape_of(rv)).ravel()[term.drawn[:, 0]]
             masses |= limits == term.y[:, 0]
             if _encodes_outcome(limits, term.y[:, 0]):
@@ -89,14 +89,30 @@ def _class_probabilities(rv: Variable, inputs: Inputs) -> Variable | None:
     return None
 
 
-def _is_difference(probabilities: Variable) -> bool:
-    """Recognise the probabilities of ordered classes, which are differences along one CDF."""
+def _is_ordered(probabilities: Variable, inputs: Inputs) -> bool:
+    """Recognise ordered classes: each lies between ``edges[..., :-1]`` and ``edges[..., 1:]``."""
+    varying, slices = inputs.varying(probabilities), defaultdict(list)
     for node in toposort([probabilities]):
-        if isinstance(getattr(node.op, "scalar_op", None), Sub):
-            slices = [v.owner for v in node.inputs if v.owner and isinstance(v.owner.op, Subtensor)]
-            if len(slices) == 2 and slices[0].inputs[0] is slices[1].inputs[0]:
-                return slices[0].inputs[0].ndim == probabilities.ndim
-    return False
+        whole, piece = node.inputs[0], node.outputs[0]
+        if isinstance(node.op, Subtensor) and whole in varying and whole.ndim == piece.ndim > 0:
+            slices[whole].append(piece)
+    return any(
+        sum(inputs.shape_of(piece)[-1] == inputs.shape_of(whole)[-1] - 1 for piece in pieces) >= 2
+        for whole, pieces in slices.items()
+    )
+
+
+def _censoring_bounds(rv: Variable) -> list[Variable]:
+    """Return the limits at which a variable is cut off, however that was written."""
+    op = rv.owner.op if rv.owner else None
+    if isinstance(op, CustomSymbolicDistRV):
+        return _censoring_bounds(op.fgraph.bind(rv.owner.inputs)[rv.index])
+    clips = isinstance(getattr(op, "scalar_op", None), Clip | Maximum | Minimum)
+    if not clips and not isinstance(op, CensoredRV):
+        return []
+    drawn = [v for v in rv.owner.inputs if any(map(is_generator, graph_inputs([v])))]
+    bounds = [v for v in rv.owner.inputs if v not in drawn]
+    return bounds + (_censoring_bounds(drawn[0]) if drawn else [])
 
 
 def _encodes_outcome(limits: np.ndarray, y: np.ndarray) -> bool:
@@ -121,10 +137,11 @@ def conditional_mean(rv: Variable) -> Variable | None:
 def has_mean(rv: Variable, inputs: Inputs, stretched: bool) -> Variable:
     """Return a flag: whether the tails, ``stretched`` by exp or the like, allow a mean."""
     flag = pt.as_tensor(np.True_)
-    if isinstance(rv.owner.op, CensoredRV | TruncatedRV):
-        bounds = [v for v in rv.owner.inputs if hasattr(v, "dtype")][-2:]
-        if all(np.isfinite(bound).all() for bound in inputs.evaluate(bounds)):
-            return flag
+    bounds = _censoring_bounds(rv)
+    if isinstance(rv.owner.op, TruncatedRV):
+        bounds = [v for v in rv.owner.inputs if not is_generator(v)][-2:]
+    if len(bounds) > 1 and sum(np.isfinite(bound).all() for bound in inputs.evaluate(bounds)) > 1:
+        return flag
     for op, parameters in _components(rv):
         is_student = isinstance(op, (*_STUDENT, SkewStudentTRV))
         if isinstance(op, random.CauchyRV | random.HalfCauchyRV) or (stretched and is_student):

@@ -11,6 +11,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
 from pytensor.graph import (
     FunctionGraph,
@@ -21,6 +22,7 @@ from pytensor.graph import (
     rewrite_graph,
 )
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.elemwise import CAReduce
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.rewriting.shape import ShapeFeature
 from pytensor.xtensor.basic import xtensor_from_tensor
@@ -180,7 +182,7 @@ class Detacher:
             size += initial.size
         data, defaults = {}, {}
         for shared in model.data_vars if swappable else ():
-            if isinstance(shared, SharedVariable):
+            if isinstance(shared, SharedVariable) and isinstance(shared.get_value(), np.ndarray):
                 defaults[shared.name] = current = np.array(shared.get_value())
                 data[shared.name] = pt.TensorType(shared.dtype, current.shape)(shared.name)
                 self._replace(shared, data[shared.name])
@@ -197,10 +199,23 @@ class Detacher:
         for variable in graph_inputs(tensors):
             if isinstance(variable, SharedVariable) and variable not in self._replacements:
                 self._replace(variable, _frozen(variable))
-        detached = clone_replace(tensors, self._replacements)
+        detached = _runnable(clone_replace(tensors, self._replacements))
         if any(isinstance(variable.type, XTensorType) for variable in ancestors(detached)):
             detached = rewritten(detached, "lower_xtensor")
         return detached
+
+
+def _runnable(expressions: list[Variable]) -> list[Variable]:
+    """Remove, in place, the two constructs that cannot be run or read until they are rewritten."""
+    graph = FunctionGraph(outputs=expressions, clone=False)
+    for node in graph.toposort():
+        output = node.outputs[0]
+        if isinstance(node.op, CAReduce) and node.inputs[0].type == output.type:
+            graph.replace(output, node.inputs[0])  # pm.CAR sums a scalar over an axis.
+        elif isinstance(node.op, OpFromGraph) and isinstance(output.type, XTensorType):
+            inner = node.op.fgraph.bind(node.inputs)
+            graph.replace_all(zip(node.outputs, inner, strict=True), import_missing=True)
+    return graph.outputs
 
 
 def like(old: Variable, tensor: Variable) -> Variable:
@@ -221,6 +236,11 @@ def _frozen(shared: SharedVariable) -> Variable:
     if isinstance(shared.type, XTensorType) or isinstance(value, np.ndarray):
         return pt.constant(np.array(value))
     return shared.type.make_constant(value)
+
+
+def is_array(variable: Variable) -> bool:
+    """Say whether a variable is a constant array that is not sparse."""
+    return isinstance(variable, pt.TensorConstant) and isinstance(variable.data, np.ndarray)
 
 
 def is_generator(variable: Variable) -> bool:

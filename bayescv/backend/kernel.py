@@ -20,9 +20,8 @@ from pytensor.compile.mode import get_mode
 from pytensor.graph import FunctionGraph, Variable
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
-from pytensor.tensor import TensorConstant
 
-from bayescv.backend.graphs import GRAPH_LOCK, is_generator
+from bayescv.backend.graphs import GRAPH_LOCK, is_array, is_generator
 
 # Smaller constants are shapes and scalars, which the compiler can use.
 _LIFTED_SIZE = 8
@@ -127,7 +126,7 @@ def _lift_constants(graph: FunctionGraph) -> list[np.ndarray]:
     used = dict.fromkeys(variable for node in graph.toposort() for variable in node.inputs)
     values = []
     for constant in used:
-        if isinstance(constant, TensorConstant) and constant.data.size > _LIFTED_SIZE:
+        if is_array(constant) and constant.data.size > _LIFTED_SIZE:
             stand_in = constant.type.clone(shape=constant.data.shape)()
             graph.add_input(stand_in)
             graph.replace(constant, stand_in)

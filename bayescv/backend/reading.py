@@ -26,7 +26,6 @@ from bayescv.backend.nuts import Nuts
 from bayescv.backend.refitter import PyMCRefitter
 from bayescv.backend.starts import prior_points
 from bayescv.backend.steps import Steps
-from bayescv.backend.terms import Structure
 from bayescv.engine.protocol import Data
 from bayescv.engine.supplied import SuppliedFit
 from bayescv.errors import BayesCVError, listing
@@ -87,29 +86,26 @@ class Reading:
         """
         refitter, names = self._refitter, listing(map(repr, self.observed.names))
         likelihood = refitter.likelihood
+        if likelihood.is_loose.any() and plan.predicts != "row":
+            rows = self.observed.labels[np.unique(likelihood.rows[likelihood.is_loose])]
+            raise BayesCVError(
+                f"Rows {listing(rows)} have an unscored response but no value of {names}, so they "
+                "cannot be held out with their group or time. Score both responses, or pass the "
+                "other as given=."
+            )
         if isinstance(likelihood, Autoregressive):
             check_leaks(plan, likelihood.reads(), f"{names} is a time series", may_skip=True)
             likelihood.check_origins(plan)
             return refitter
         time = np.arange(len(self.usable)) if plan.time is None else plan.time
-        reads, subject = self._lags(time), f"An input of the model is a shifted copy of {names}"
+        with _reading():
+            reads = find_lags(self._assembly.parts, likelihood.inputs, time)
+        subject = f"An input of the model is a shifted copy of {names}"
         if not check_leaks(plan, reads, subject, may_skip=may_skip):
             return refitter
         refusal = f"{subject}, so predictions beyond one step would read held-out values."
         responses = tuple(replace(each, refusal=refusal) for each in refitter.responses)
         return replace(refitter, responses=responses, reads=reads, time=time)
-
-    def _lags(self, time: np.ndarray) -> np.ndarray:
-        pairs = [np.empty((0, 2), int)]
-        for part in self._scored:
-            if part.term.structure is Structure.INDEPENDENT:
-                order = np.argsort(time[part.rows], kind="stable")
-                with _reading():
-                    pairs.append(
-                        part.rows[find_lags(part.term, self._assembly.detach.inputs, order)]
-                    )
-        reads = np.concatenate(pairs)
-        return reads[reads[:, 0] != reads[:, 1]]
 
     @cached_property
     def _refitter(self) -> PyMCRefitter:

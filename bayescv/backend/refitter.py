@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 import pytensor
 from pytensor.graph import graph_inputs
-from pytensor.tensor import TensorConstant
 
+from bayescv.backend.graphs import is_array
 from bayescv.backend.leaks import known_rows
 from bayescv.backend.likelihoods import Likelihood
 from bayescv.backend.likelihoods.base import sum_by_unit
@@ -151,7 +151,7 @@ class PyMCRefitter:
         everything = Target(np.ones(likelihood.n_rows, bool))
         probes = self.dispersed(4, np.random.default_rng(0))
         densities = self.evaluate(probes, everything, Ragged.singles(np.arange(likelihood.n_rows)))
-        constants = [v.data for v in graph_inputs(graphs) if isinstance(v, TensorConstant)]
+        constants = [v.data for v in graph_inputs(graphs) if is_array(v)]
         observed = [array for part in likelihood.parts for array in (part.y, part.rows)]
         values = [densities.prior, densities.scores, probes, likelihood.is_scored, self.reads]
         for array in [*constants, *inputs.defaults.values(), *observed, *values]:

@@ -23,7 +23,7 @@ class Roles:
     given
         Observed variables that stay in every fit.
     dropped
-        Free variables that the likelihood ignores and that would only hinder sampling.
+        Free variables that the likelihood ignores.
     """
 
     scored: tuple[Variable, ...]
@@ -68,7 +68,7 @@ def assign_roles(model: pm.Model, candidate: Candidate) -> Roles:
     parents = {v: _parents(v) for v in [*model.basic_RVs, *model.potentials]}
     given = set(resolve(model, candidate.given or (), observed, "given"))
     if candidate.score is None:
-        predictors = set().union(*(parents[v] for v in observed if v not in given))
+        predictors = set().union(*(parents[v] for v in model.observed_RVs if v not in given))
         scored = set(observed) - given - predictors
     else:
         scored = {*resolve(model, candidate.score, observed, "score")}
@@ -77,7 +77,7 @@ def assign_roles(model: pm.Model, candidate: Candidate) -> Roles:
         scored |= set(likelihoods) - given
     if not scored:
         raise BayesCVError("score= and given= leave no observed variable to score.")
-    given |= set(observed) & set().union(*(parents[v] for v in scored)) - scored
+    given |= set(observed) & set().union(*(parents[v] for v in scored - {*likelihoods})) - scored
     dropped = _droppable(model, parents)
     kept = [v for v in [*model.free_RVs, *model.potentials] if v not in {*dropped, *likelihoods}]
     refuse_readers(model, [*given, *kept], scored)
@@ -124,11 +124,11 @@ def _likelihood_potentials(model: pm.Model, candidate: Candidate) -> list[Variab
 
 def _droppable(model: pm.Model, parents: dict[Variable, set[Variable]]) -> frozenset[Variable]:
     """Find missing responses and simulated quantities, whose densities integrate to one."""
-    needed = set().union(*(parents[v] for v in [*model.observed_RVs, *model.potentials]))
-    dropped: set[Variable] = set()
-    for rv in model.free_RVs:
-        awkward = rv.name.endswith("_unobserved") or not rv.dtype.startswith("float")
-        downstream = not parents[rv].isdisjoint([*model.observed_RVs, *dropped])
-        if rv not in needed and (awkward or downstream):
-            dropped.add(rv)
-    return frozenset(dropped)
+    ordered = [
+        rv
+        for rv in model.free_RVs
+        # An ordering cuts off part of a density, and how much depends on its parents.
+        if getattr(model.rvs_to_transforms[rv], "name", None) in ("ordered", "chain")
+    ]
+    anchors = [*model.observed_RVs, *model.potentials, *ordered]
+    return frozenset(model.free_RVs).difference(anchors, *(parents[v] for v in anchors))

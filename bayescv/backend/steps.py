@@ -103,7 +103,10 @@ class Steps:
             methods = [pm.NUTS(continuous, **options)] if continuous else []
             for parameter in self._inputs.parameters:
                 rv = flat[parameter.symbol]
-                if parameter.name in self._categories:
+                if self._categories.get(parameter.name) == 2:
+                    # The categorical step would always propose a flip, and could fall into a cycle.
+                    methods.append(pm.BinaryGibbsMetropolis([rv], **options))
+                elif parameter.name in self._categories:
                     methods.append(pm.CategoricalGibbsMetropolis([rv], **options))
                 elif rv not in continuous:
                     methods.append(pm.Metropolis([rv], **options))

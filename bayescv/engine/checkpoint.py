@@ -18,7 +18,7 @@ import numpy as np
 from bayescv.engine.convergence import Diagnostics
 from bayescv.engine.fitting import Fit
 from bayescv.engine.importance import Average
-from bayescv.engine.starts import Scouted
+from bayescv.engine.scouts import Scouted
 from bayescv.engine.tasks import Rung, Sweep, Tally, Task
 from bayescv.errors import BayesCVError
 from bayescv.records import Predictive, Response

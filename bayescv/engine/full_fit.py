@@ -4,8 +4,9 @@ import numpy as np
 
 from bayescv.engine.fitting import Fit, Recipe, checked
 from bayescv.engine.problem import FULL, Problem, Settings, Targets
+from bayescv.engine.scouts import Scouted, log_mass, mass_margin
 from bayescv.engine.series import FullSeries, WarmStart
-from bayescv.engine.starts import Scouted, fit_geometry, log_mass, mass_margin
+from bayescv.engine.starts import fit_geometry
 from bayescv.engine.tasks import FullTask, ScoutTask
 from bayescv.engine.workers import Done, Workers
 from bayescv.errors import BayesCVError, listing
@@ -21,7 +22,7 @@ def full_fit(
     """Return the full fit, and any notes on it."""
     refitter, (chains, effort) = problem.refitter, settings.sampler.full_fit()
     is_cheap = refitter.n_values <= _MAX_SCOUTED_VALUES
-    first, notes = _supplied(problem, targets), []
+    first, scouted, notes = _supplied(problem, targets), None, []
     if first is None or (settings.method != "psis" and (is_cheap or first.diagnostics.fault)):
         scouting = ScoutTask(targets.full, effort, _SCOUTS if is_cheap else 2, settings.seed_for(3))
         scouted = workers.run([lambda: scouting])[0].outcome
@@ -30,6 +31,7 @@ def full_fit(
         ):
             first, notes = None, [f"The supplied trace was set aside for a new fit: {fault}."]
     if first is None:
+        assert scouted is not None
         recipe = Recipe(
             targets.name(FULL), targets.full, effort, scouted.start(chains), settings.seed_for(0, 0)
         )
@@ -37,7 +39,9 @@ def full_fit(
     else:
         done = Done(first, True)
     _confirm_impossible(problem, targets, done.outcome)
-    warm = WarmStart(targets, settings, done.outcome, fit_geometry(done.outcome.chains))
+    warm = WarmStart(
+        refitter, targets, settings, done.outcome, fit_geometry(done.outcome.chains), scouted
+    )
     series = FullSeries(warm, done)
     if first and settings.method == "psis":
         series.most_doublings = 0  # These draws, and no others, as in ArviZ.

@@ -11,8 +11,9 @@ from bayescv.engine.batches import Batched
 from bayescv.engine.convergence import Diagnostics
 from bayescv.engine.fitting import Fit, Recipe
 from bayescv.engine.problem import FULL, Settings, Targets
-from bayescv.engine.protocol import Effort, Geometry, Target
+from bayescv.engine.protocol import Effort, Geometry, Refitter, Target
 from bayescv.engine.sampler import HARDEST
+from bayescv.engine.scouts import Scouted
 from bayescv.engine.starts import Start
 from bayescv.engine.tasks import FullTask, RungTask, SweepTask, Tally, Task
 from bayescv.engine.workers import Done, Workers
@@ -24,10 +25,12 @@ _LONGEST_RUN = 4  # An extension is split into runs of at most this many times t
 class WarmStart:
     """What every later fit inherits from the first run of the full fit."""
 
+    refitter: Refitter
     targets: Targets
     settings: Settings
     first: Fit
     geometry: Geometry
+    scouted: Scouted | None
 
     def recipe(self, series: "Series", target: Target, run: int, multiple: int) -> Recipe:
         """Start a run from the full fit's draws, as carefully as earlier runs needed."""
@@ -36,6 +39,10 @@ class WarmStart:
         count, length = self.first.diverging.shape
         which = np.linspace(0, count - 1, chains).round().astype(int)
         points = self.first.chains[which, np.random.default_rng(seed).integers(length, size=chains)]
+        if self.scouted and series.fold != FULL:
+            # One more chain starts in any rival mode. If it stays there, R-hat fails.
+            rival = self.scouted.rival(self.refitter, target)
+            points = points if rival is None else np.vstack([points, rival])
         level = max(d.level for d in [self.first.diagnostics, *series.diagnostics])
         levels = tuple(range(level, HARDEST + 1))
         if self.first.diagnostics.fault and self.targets.by_importance:

@@ -1,11 +1,10 @@
-"""Where chains start: valid points, scouts that look for other modes, and the full fit's scale."""
+"""Where chains start: valid points, and the scale of the full fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from bayescv.engine.control import Control
-from bayescv.engine.protocol import Effort, Geometry, Refitter, SamplingError, Target
+from bayescv.engine.protocol import Geometry, Refitter, Target
 from bayescv.errors import BayesCVError
 from bayescv.records import Ragged
 
@@ -21,21 +20,6 @@ class Start:
 
     points: np.ndarray
     geometry: Geometry | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Scouted:
-    """The last point, mean log-likelihood and rough log posterior mass of each short chain."""
-
-    points: np.ndarray
-    likelihood: np.ndarray
-    mass: np.ndarray
-
-    def start(self, chains: int) -> Start:
-        """Spread chains over the modes that matter, so that R-hat sees any rivalry among them."""
-        kept = np.flatnonzero(self.mass >= self.mass.max() - mass_margin(self.points.shape[1]))
-        kept = kept[np.argsort(self.likelihood[kept])]
-        return Start(self.points[kept[np.linspace(0, len(kept) - 1, chains).round().astype(int)]])
 
 
 def log_posterior(refitter: Refitter, target: Target, draws: np.ndarray) -> np.ndarray:
@@ -77,39 +61,6 @@ def cold_points(
             return points
     points[invalid] = base
     return points
-
-
-def scout(
-    refitter: Refitter, target: Target, effort: Effort, count: int, seed: int, control: Control
-) -> Scouted:
-    """Run short chains from dispersed points, and weigh the mode that each settles in."""
-    rng = np.random.default_rng(seed)
-    starts, seeds = cold_points(refitter, target, count, rng), rng.integers(2**62, size=count)
-    short = replace(effort, draws=40, tune=100, max_depth=7)
-
-    def explore(i: int) -> tuple[np.ndarray, float, float]:
-        try:
-            chain = refitter.sample(target, short, starts[i], None, int(seeds[i]), control.check)
-        except SamplingError:
-            return starts[i], -np.inf, -np.inf
-        likelihood = refitter.evaluate(chain.draws, target, NO_UNITS).known.mean()
-        return chain.draws[-1], likelihood, log_mass(refitter, target, chain.draws)
-
-    # The first chain compiles. It runs in this thread, where Ctrl-C can reach it.
-    found = [explore(0), *control.map(explore, range(1, count))]
-    return Scouted(*map(np.array, zip(*found, strict=True)))
-
-
-def log_mass(refitter: Refitter, target: Target, draws: np.ndarray) -> float:
-    """Weigh the mode that one chain is in, as its height times its width."""
-    with np.errstate(divide="ignore"):
-        width = np.log(draws[:, ~refitter.discrete].std(axis=0)).sum()
-    return float(log_posterior(refitter, target, draws).mean() + width)
-
-
-def mass_margin(n_parameters: int) -> float:
-    """Return how far below the best a mode's rough log mass may be, and still count."""
-    return 4 + np.sqrt(n_parameters)
 
 
 def fit_geometry(chains: np.ndarray) -> Geometry:

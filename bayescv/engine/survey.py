@@ -16,6 +16,7 @@ _CHUNK = 250_000  # The same, for all units at some draws: small enough to stay 
 _ALWAYS_SMOOTHED = 4_000
 _FLAT_WEIGHTS = 0.01  # Below this relative variance of the weights, smoothing cannot matter.
 _MAX_VARIANCE = 0.25
+_BIAS_PER_DRIFT = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,8 @@ class Survey:
         How far smoothing moved each estimate. Its sum tracks the bias of the total.
     spread
         The variance of the log weights.
+    risk
+        The bias to expect from a tail that the draws have not reached, judging by their skewness.
     pareto_k
         NaN where the weights were not smoothed, or their tail could not be fitted.
     failed
@@ -40,15 +43,21 @@ class Survey:
     errors: np.ndarray
     drift: np.ndarray
     spread: np.ndarray
+    risk: np.ndarray
     pareto_k: np.ndarray
     failed: np.ndarray
 
+    def bias(self, units: np.ndarray) -> float:
+        """Estimate the bias of the sum over some units."""
+        return max(_BIAS_PER_DRIFT * abs(self.drift[units].sum()), self.risk[units].sum())
+
     def doubtful(self, refitted: np.ndarray, allowed: float) -> np.ndarray:
-        """Flag units to refit: those that fail, then the most variable until the drift is small."""
+        """Flag units to refit: those that fail, then the most variable until the bias is small."""
         flagged = refitted | self.failed | ~(self.spread <= _MAX_VARIANCE)
         rest = np.flatnonzero(~flagged)
         rest = rest[np.argsort(self.spread[rest], kind="stable")]
-        too_much = np.abs(np.cumsum(self.drift[rest])) > allowed
+        drift, risk = np.abs(np.cumsum(self.drift[rest])), np.cumsum(self.risk[rest])
+        too_much = np.maximum(_BIAS_PER_DRIFT * drift, risk) > allowed
         flagged[rest[np.logical_or.accumulate(too_much)]] = True
         return flagged
 
@@ -79,13 +88,14 @@ def survey(
     else:
         raw, unevenness = _stream(refitter, draws, target, units, control)
     values, errors, spread = raw.values, raw.errors, unevenness
-    drift, pareto_k = np.zeros(len(units)), np.full(len(units), np.nan)
+    drift, risk = np.zeros((2, len(units)))
+    pareto_k = np.full(len(units), np.nan)
     failed = np.zeros(len(units), bool)
     uneven = np.flatnonzero(~(unevenness < _FLAT_WEIGHTS))
     for chosen, densities in blocks(refitter, draws.values, target, units.take(uneven)):
         at, weights = uneven[chosen], -densities.removed
         plain = _average(weights, densities.scores, draws.edges).values
-        spread[at] = weights.var(axis=0)
+        spread[at], risk[at] = _spread_and_risk(weights)
         for column, unit in enumerate(at):
             control.check()
             weights[:, column], pareto_k[unit] = smooth(weights[:, column].copy(), efficiency)
@@ -97,7 +107,26 @@ def survey(
         )
         is_flat = np.ptp(densities.removed, axis=0) < 0.1
         failed[at] = ~(pareto_k[at] <= k_limit(len(weights))) & ~is_flat
-    return Survey(values, errors, drift, spread, pareto_k, failed)
+    return Survey(values, errors, drift, spread, risk, pareto_k, failed)
+
+
+def _spread_and_risk(log_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the variance of each column, and the bias that its skewness foretells.
+
+    For a normal observation of leverage h, the log weights have variance v and third moment
+    3 h v - h^3 / 2, and their tail index is h. In simulations with 4,000 draws, the rows that pass
+    every other check are biased by 0.5 to 1 times h^6. From h = 0.45 the draws understate the
+    third moment too, so h is taken to be the most that the variance allows.
+    """
+    centred = log_weights - log_weights.mean(axis=0)
+    squares = centred * centred
+    spread, third = squares.mean(axis=0), np.einsum("su,su->u", squares, centred) / len(centred)
+    leverage = np.zeros_like(spread)
+    for _ in range(5):
+        leverage = np.clip(
+            (third + leverage**3 / 2) / (3 * spread + 1e-300), 0, np.sqrt(2 * spread)
+        )
+    return spread, np.where(leverage < 0.45, leverage**6, 0.5 * (2 * spread) ** 3)
 
 
 def _average(log_weights: np.ndarray, scores: np.ndarray, edges: np.ndarray) -> Average:

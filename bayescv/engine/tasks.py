@@ -16,7 +16,8 @@ from bayescv.engine.fitting import Fit, Recipe, fit
 from bayescv.engine.importance import Average, relative_ess, smooth
 from bayescv.engine.predictions import Predictions
 from bayescv.engine.protocol import Effort, Refitter, Target
-from bayescv.engine.starts import NO_UNITS, Scouted, scout
+from bayescv.engine.scouts import Scouted, scout
+from bayescv.engine.starts import NO_UNITS
 from bayescv.engine.survey import blocks
 from bayescv.records import Ragged
 

@@ -105,6 +105,19 @@ def test_discrete_latent_variables():
     assert_right(result, gaussian_truth(result.record.plan, y, [np.eye(6), np.eye(6) + 1])[0])
 
 
+def test_a_class_for_each_row_is_predicted_and_not_taken_from_the_row():
+    y = np.array([-4.2, 3.9, -3.5, 4.4, 4.0])
+    with pm.Model() as model:
+        pm.Normal(
+            "y",
+            np.array([-4, 4]) @ pm.math.stack([1 - (z := pm.Bernoulli("z", 0.5, shape=5)), z]),
+            1,
+            observed=y,
+        )
+    result = bcv.cross_validate(model, seed=0, sampler=bcv.Sampler(draws=500, chains=2))
+    assert_right(result, np.logaddexp(*stats.norm.logpdf(y, [[-4], [4]])) + np.log(0.5))
+
+
 @pytest.mark.parametrize("limit", [None, 3.0])
 def test_a_back_transformed_normal_is_a_lognormal_with_or_without_censoring(limit):
     y = np.minimum(np.exp(np.random.default_rng(4).normal(0.5, 1, 15)), limit or np.inf)

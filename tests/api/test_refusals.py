@@ -1,14 +1,19 @@
 """What cannot be scored correctly is refused, before any sampling."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pymc.dims as pmd
 import pytensor.tensor as pt
 import pytest
 
 import bayescv as bcv
 from bayescv.api.candidates import prepare_job, read
+from bayescv.backend.copies import copied_rows
 from bayescv.backend.refitter import PyMCRefitter
+from bayescv.engine.protocol import Target
 from bayescv.splits import make_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
@@ -17,6 +22,7 @@ N = 60
 Y = RNG.normal(size=N).cumsum()
 COUNTS = RNG.poisson(3, N)
 LAG = np.append(0, Y[:-1])
+WIDE = np.column_stack([Y, RNG.normal(size=N)])
 
 
 @pytest.fixture(autouse=True)
@@ -77,6 +83,7 @@ REFUSED = {
     ),
     "3,000,001 observed values": (lambda m: normal(m, np.zeros(3_000_001)), {}),
     "50,001 parameters": (lambda m: normal(m + pm.Normal("u", shape=50_000).sum()), {}),
+    "shape of its distribution": (lambda m: normal(m * Y, Y[:, None]), {}),
     "is random": (lambda m: normal(m, pm.Minibatch(Y, batch_size=5), total_size=N), {}),
     "'y' .* 'z' .* share no named dimension": (pair, {}),
     "unclear whether 'z' shares its rows": (pair, {"score": "y"}),
@@ -171,9 +178,17 @@ LAGGED = {
     "in a matrix": lambda m: normal(np.column_stack([COUNTS, LAG]) @ pt.stack([m, m])),
     "standardised": lambda m: normal(m * pm.Data("x", (LAG - LAG.mean()) / LAG.std())),
     "logged counts": lambda m: pm.Poisson(
-        "y", pt.exp(m * np.log1p(np.roll(COUNTS, 1))), observed=COUNTS
+        "y", pt.exp(m * np.log1p(np.append(0, COUNTS[:-1]))), observed=COUNTS
     ),
     "binary": lambda m: pm.Bernoulli("y", logit_p=m * np.roll(COUNTS % 2, 1), observed=COUNTS % 2),
+    "vector rows": lambda m: pm.MvNormal(
+        "y", m * np.vstack([[0, 0], WIDE[:-1]]), np.eye(2), observed=WIDE
+    ),
+    "of another response": lambda m: (
+        normal(m * LAG, WIDE[:, 1], "z", dims="row"),
+        normal(m, dims="row"),
+    ),
+    "in a normal vector": lambda m: pm.MvNormal("y", m * LAG, np.eye(N) + 1, observed=Y),
     "sliced in the graph": lambda m: normal((pt.as_tensor(np.append(0, Y)) - m)[:-1]),
 }
 
@@ -183,7 +198,7 @@ def test_a_lag_among_the_inputs_allows_one_step_and_joint_log_scores_only(form):
     lagged = model(LAGGED[form])
     assert job(lagged, bcv.LeaveFutureOut(20)).problem.refitter.responses[0].refusal is None
     for cv, loss, message in [
-        (bcv.LeaveFutureOut(20, horizon=3), "squared", "beyond one step"),
+        (bcv.LeaveFutureOut(20, horizon=3), "squared@y", "beyond one step"),
         (bcv.LeaveFutureOut(20, gap=1), "log", "not known yet"),
         (None, "log", "would read the held-out one"),
     ]:
@@ -202,6 +217,70 @@ def test_a_lag_is_found_in_shuffled_rows_and_allowed_within_held_out_series():
 
 
 @pytest.mark.parametrize(
+    ("y", "waves", "scale"),
+    [(RNG.integers(2, size=160), 4, np.positive), (COUNTS, 10, np.log1p), (np.exp(Y), 5, np.log)],
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_lag_is_found_in_a_panel_stored_in_either_order(y, waves, scale, step):
+    lag = pd.Series(scale(y)).groupby(np.arange(len(y)) // waves).shift(fill_value=0).to_numpy()
+    with pytest.raises(bcv.BayesCVError, match="shifted copy"):
+        job(model(lambda m: normal(m * lag[::step], 1.0 * y[::step])))
+
+
+def test_unrelated_counts_and_classes_are_never_taken_for_lags():
+    rng = np.random.default_rng(1)
+    for rate, n in itertools.product([0.1, 0.5, 1, 4], [10, 30, 200]):
+        for y, column in rng.poisson(rate, (40, 2, n)).astype(float):
+            assert not copied_rows(column, y).size
+            assert not copied_rows(np.sort(column), np.sort(y)).size
+            assert not copied_rows(1.0 * (column > 0), 1.0 * (y > 0)).size
+
+
+def test_an_unscored_response_stays_in_the_fit_where_the_scored_one_is_missing():
+    def build(m):
+        normal(m, np.where(np.arange(N) < 20, Y, np.nan), dims="row")
+        normal(m, WIDE[:, 1], "surrogate", dims="row")
+
+    problem = job(model(build, score="y")).problem
+    weights = problem.refitter.likelihood.weights_of(Target(problem.plan.train(0)))
+    assert list(np.flatnonzero(weights == 0)) == [0, 20]
+    with pytest.raises(bcv.BayesCVError, match="cannot be held out with their group"):
+        job(model(build, score="y"), bcv.LeaveGroupOut(np.arange(N) % 3))
+
+
+def test_a_response_that_a_likelihood_potential_reads_is_scored_with_it():
+    def build(m):
+        pm.Potential("selection", -((normal(m, dims="row") - m) ** 2), dims="row")
+
+    reading = read(model(build, potentials={"selection": "likelihood"}))
+    assert (reading.observed.names, reading.given) == (("y", "selection"), ())
+
+
+def test_censoring_and_order_are_recognised_however_they_are_written():
+    y = np.minimum(Y, np.median(Y))
+
+    def with_dims(m):
+        observed = pmd.as_xtensor(y, dims=("row",))
+        pmd.Censored("y", pmd.Normal.dist(pmd.Normal("c")), upper=y.max(), observed=observed)
+
+    def custom(m):
+        pm.CustomDist(
+            "y",
+            m,
+            dist=lambda m, size: pt.minimum(pm.Normal.dist(m, size=size), y.max()),
+            observed=y,
+        )
+
+    for build in (with_dims, custom):
+        np.testing.assert_array_equal(read(model(build)).observed.masses, y == y.max())
+    for kind, build in [
+        ("ordinal", lambda m: pm.OrderedProbit("y", m, [-1, 1], observed=COUNTS % 3)),
+        ("nominal", lambda m: pm.Categorical("y", logit_p=m * np.arange(3), observed=COUNTS % 3)),
+    ]:
+        assert job(model(build)).problem.refitter.responses[0].kind == kind
+
+
+@pytest.mark.parametrize(
     "innocent",
     [
         lambda m: normal(m * np.arange(N), 1 + 2.0 * np.arange(N)),
@@ -211,6 +290,14 @@ def test_a_lag_is_found_in_shuffled_rows_and_allowed_within_held_out_series():
         lambda m: normal(m * (np.arange(N) % 4), np.arange(N) % 4 * 1.0),
         lambda m: normal(m * (np.arange(N) > 30), 1.0 * (np.arange(N) > 25)),
         lambda m: normal(m + (data := pm.Data("obs", Y)).mean(), data),
+        lambda m: pm.Bernoulli(
+            "seen", logit_p=normal(m, np.where(COUNTS == 3, np.nan, Y)), observed=COUNTS == 3
+        ),
+        lambda m: pm.Bernoulli(
+            "y",
+            logit_p=m * (np.arange(N) % 4 == 0),
+            observed=(np.arange(N) % 4 == 3) | (COUNTS > 6),
+        ),
         lambda m: pm.Normal("y", m, 1 + 0.1 * np.abs(Y), observed=Y),
     ],
 )

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pymc.dims as pmd
+import pytensor.sparse
+from scipy import sparse
 
 from bayescv import Candidate
 
@@ -51,6 +53,16 @@ def hierarchical(keep, shift):
         effects = pm.Normal("u", 0, noise(), shape=3)
         p = pm.math.sigmoid(line(X[keep]) + effects[GROUP[keep]])
         pm.Binomial("y", (COUNTS + 5)[keep], p, observed=(COUNTS + shift)[keep])
+    return model
+
+
+@family
+def spatial_with_a_sparse_design(keep, shift):
+    design = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(np.eye(3)[GROUP[keep]]))
+    with pm.Model() as model:
+        effects = pm.CAR("u", np.zeros(3), 1 - np.eye(3), pm.Beta("alpha", 2, 2), noise())
+        mean = pytensor.sparse.structured_dot(design, effects[:, None])[:, 0]
+        pm.Normal("y", mean, 1, observed=(Y + shift)[keep])
     return model
 
 

@@ -83,6 +83,26 @@ def test_scouts_move_the_full_fit_and_a_stuck_trace_to_the_better_mode():
     assert "missed a higher mode" in repaired.record.run.notes[0]
 
 
+class SignedByOneGroup(TwoModes):
+    """Only the first four rows can tell the modes apart."""
+
+    def mean(self, draws, rows):
+        return np.where(rows < 4, super().mean(draws, rows), 5 + 1e-3 * draws)
+
+
+@pytest.mark.parametrize("method", ["auto", "exact", "psis"])
+def test_a_held_out_group_does_not_choose_the_mode_in_which_it_is_scored(method):
+    model = SignedByOneGroup(5 + np.random.default_rng(0).normal(size=20))
+    result = run(model, bcv.LeaveGroupOut(np.arange(20) // 4), method=method)
+    assert list(result.pointwise.reliable) == [False, True, True, True, True]
+
+
+def test_a_test_row_that_favours_a_mode_which_the_fit_lacks_is_unreliable():
+    model = SignedByOneGroup(np.array([-5, 0.8, 5, 5, 5, 5, 5]))
+    result = run(model, [(np.array([1, 4, 5]), np.array([0, 6]))])
+    assert list(result.pointwise.reliable) == [False, True]
+
+
 def test_rival_modes_that_predict_differently_are_unreliable():
     assert not run(TwoModes(np.linspace(-1, 1, 20))).reliable
 

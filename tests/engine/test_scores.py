@@ -76,6 +76,15 @@ def test_auto_removes_the_bias_of_rows_that_pass_with_a_latent_value_each():
     assert_right(run(model), model.left_out()[0])
 
 
+@pytest.mark.parametrize("prior_sd", [1.0, 1.3])
+def test_auto_leaves_no_bias_beyond_its_mcse_at_moderate_leverage(prior_sd):
+    model = random_effects(1, groups=100, each=1)
+    model.prior_sd = prior_sd
+    result = run(model)
+    passed = (result.pointwise.method == "psis").to_numpy()
+    assert abs((result.pointwise.elpd - model.left_out()[0])[passed].sum()) < 2 * result.mcse
+
+
 def test_auto_refits_nothing_on_a_plain_regression_and_exact_refits_everything():
     model = regression(3, n=300)
     assert run(model).record.n_refitted == 0
@@ -132,6 +141,28 @@ def test_a_row_that_bounds_the_parameter_is_found_and_refitted(top):
     psis = run(model, method="psis").pointwise
     assert psis.pareto_k.iloc[-1] < 0.7
     assert list(psis.index[~psis.reliable]) == [29]
+
+
+class Steep(Linear):
+    """Row 0 says only that its own parameter is positive, by a steep but finite wall."""
+
+    def __init__(self):
+        super().__init__(np.eye(2)[[0, 1, 1, 1, 1, 1]], np.zeros(6), prior_sd=1.0)
+
+    def from_normal(self, z, weights):
+        rest = super().from_normal(z, weights * (np.arange(6) > 0))
+        return np.column_stack([np.abs(z[:, 0]) if weights[0] else z[:, 0], rest[:, 1]])
+
+    def log_likelihood(self, draws, rows):
+        return np.where(
+            rows == 0, np.minimum(1e6 * draws[:, :1], 0), super().log_likelihood(draws, rows)
+        )
+
+
+def test_a_row_that_is_a_steep_wall_is_refitted_although_its_likelihood_never_varies():
+    first = run(Steep()).pointwise.iloc[0]
+    assert first.elpd_psis == 0
+    assert abs(first.elpd - np.log(0.5)) < 4 * first.mcse
 
 
 @pytest.mark.parametrize("cv", [None, bcv.KFold(5)])

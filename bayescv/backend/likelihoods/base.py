@@ -42,6 +42,8 @@ class Likelihood(ABC):
     density : Variable
         The weighted log posterior.
     responses : tuple of Response
+    is_loose : ndarray of bool
+        Unscored elements on rows with nothing to score, which no fold holds out.
     """
 
     density: Variable
@@ -53,10 +55,15 @@ class Likelihood(ABC):
         self.is_scored = np.concatenate([np.full(len(p.rows), p.is_scored) for p in parts])
         self.weights = pt.tensor(name="weights", shape=self.rows.shape, dtype="float64")
         self._scored = by_row(self.rows, self.is_scored, n_rows)
+        self.is_loose = self._scored.sizes[self.rows] == 0
+
+    def known(self, target: Target) -> np.ndarray:
+        """Return the mask of the elements that a target trains on."""
+        return target.train[self.rows] | self.is_loose
 
     def weights_of(self, target: Target) -> np.ndarray:
         """Return the weight of each element under a target."""
-        weights = target.train[self.rows].astype(float)
+        weights = self.known(target).astype(float)
         weights[self._scored.take(target.unit).values] = target.beta
         return weights
 

@@ -53,7 +53,7 @@ class Factorised(Likelihood):
         offsets = np.concatenate([[0, 1], 2 + scored.offsets])
         if withheld.values.size:
             offsets = np.append(offsets, offsets[-1] + withheld.offsets[1:])
-        known = target.train[self.rows]
+        known = self.known(target)
         # Large units are summed a few draws at a time; single elements need no summing.
         step = len(draws) if len(columns) < len(offsets) else max(1, _CHUNK // len(columns))
         chunks = [

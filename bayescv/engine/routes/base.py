@@ -11,7 +11,7 @@ from bayescv.engine.series import Series
 
 FIX = " Use method='auto' or 'exact'."
 HIGH_K = "Pareto k is too high for {units}, so importance sampling cannot be trusted there." + FIX
-LIMITING = "The parameters are bounded by {units}, which importance sampling cannot see." + FIX
+LIMITING = "Importance sampling cannot see the parameter values that {units} may rule out." + FIX
 
 
 class Route(Protocol):

@@ -91,12 +91,25 @@ class ByFolds:
         """Flag units whose average rests on too few draws, where tempering can repair it."""
         flagged = has_ladder.copy()
         for series, fold, found in () if self._is_psis else self._tallies():
-            for scoring in self._problem.plan.scorings(fold)[found.heavy & (series.fault is None)]:
+            doubtful = found.heavy | self._contested[fold]
+            for scoring in self._problem.plan.scorings(fold)[doubtful & (series.fault is None)]:
                 if not flagged[scoring] and not self._targets.hopeless[scoring]:
                     flagged[scoring] = self._problem.refitter.can_temper(
                         self._targets.of_unit(scoring, 1)
                     )
         return flagged
+
+    @cached_property
+    def _contested(self) -> list[np.ndarray]:
+        """For each fold, the units that favour a mode which its fit may lack."""
+        refitter, scouted = self._problem.refitter, self._full.warm.scouted
+        folds = map(self._targets.of_fold, range(self._problem.plan.n_folds))
+        return [
+            scouted.contested_with(refitter, fold.target, fold.units)
+            if scouted
+            else np.zeros(len(fold.units), bool)
+            for fold in folds
+        ]
 
     def estimate(self, estimates: Estimates, served: np.ndarray) -> None:
         """Record each fold's averages."""

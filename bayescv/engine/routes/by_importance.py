@@ -16,8 +16,8 @@ from bayescv.engine.supplied import efficiency
 from bayescv.engine.support import limiting_units
 from bayescv.engine.survey import Survey, survey
 
-_MAX_DRIFT = 0.25
-_BIAS_PER_DRIFT = 2  # Smoothing moves the total by at least half of its bias.
+_MAX_BIAS = 0.5  # Nats. `auto` stays under half of this, and `psis` is unreliable above it.
+_CONTESTED = "Without {units} the posterior has another mode, which the full fit lacks." + FIX
 _DRIFT = "Small errors of importance sampling add up, most of all at {units}." + FIX
 
 
@@ -59,6 +59,13 @@ class ByImportance:
             self._problem.refitter, self._targets.full, self._targets.units, draws
         )
 
+    @cached_property
+    def _contested(self) -> np.ndarray:
+        scouted, targets = self._full.warm.scouted, self._targets
+        if scouted is None:
+            return np.zeros(len(targets.units), bool)
+        return scouted.contested_without(self._problem.refitter, targets.full, targets.units)
+
     def new_series(self) -> list[Series]:
         """Return nothing: the full fit is all that it uses."""
         return []
@@ -67,8 +74,8 @@ class ByImportance:
         """Flag every unit for ``exact``, none for ``psis``, and those that fail the audit else."""
         if self._settings.method != "auto":
             return np.full(len(has_ladder), self._settings.method == "exact")
-        allowed = min(_MAX_DRIFT, self._settings.tolerance / 4)
-        return self._survey.doubtful(has_ladder | self._limiting, allowed)
+        allowed = min(_MAX_BIAS, self._settings.tolerance) / 2
+        return self._survey.doubtful(has_ladder | self._limiting | self._contested, allowed)
 
     def estimate(self, estimates: Estimates, served: np.ndarray) -> None:
         """Record PSIS's scores, and for ``psis`` the reasons to doubt them."""
@@ -76,13 +83,14 @@ class ByImportance:
             return
         found = self._survey
         estimates.record(at, found.values[at], "psis", {self._full: found.errors[at]})
-        estimates.bias = _BIAS_PER_DRIFT * abs(found.drift[served & ~found.failed].sum())
+        estimates.bias = found.bias(served & ~found.failed)
         if self._settings.method == "psis":
             estimates.doubt(at[found.failed[at]], HIGH_K)
             estimates.doubt(at[self._limiting[at]], LIMITING)
-            if estimates.bias > _BIAS_PER_DRIFT * _MAX_DRIFT:
+            estimates.doubt(at[self._contested[at]], _CONTESTED)
+            if estimates.bias > _MAX_BIAS:
                 estimates.doubt(
-                    np.flatnonzero(found.doubtful(~served, _MAX_DRIFT) & served & ~found.failed),
+                    np.flatnonzero(found.doubtful(~served, _MAX_BIAS) & served & ~found.failed),
                     _DRIFT,
                 )
 
