@@ -24,7 +24,7 @@ lint: $(READY)
 
 # BAYESCV_REFERENCE names the folder that holds the reference data.
 reference: $(READY)
-	$(BIN)/python -m pytest tests/reference
+	$(BIN)/python -m pytest -n auto -rP --dist worksteal tests/reference
 
 bench: $(READY)
 	$(BIN)/python -m bench $(BENCH)
