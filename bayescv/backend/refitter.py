@@ -147,7 +147,7 @@ class PyMCRefitter:
         inputs, likelihood = self.likelihood.inputs, self.likelihood
         graphs = [likelihood.density, *(p.term.distribution for p in likelihood.parts if p.family)]
         text = pytensor.dprint(graphs, file="str", id_type="int")
-        digest = hashlib.sha256(re.sub(r"0x[0-9A-Fa-f]+", "", text).encode())
+        digest = hashlib.sha256(f"{re.sub(r'0x[0-9A-Fa-f]+', '', text)}{self.responses}".encode())
         everything = Target(np.ones(likelihood.n_rows, bool))
         probes = self.dispersed(4, np.random.default_rng(0))
         densities = self.evaluate(probes, everything, Ragged.singles(np.arange(likelihood.n_rows)))

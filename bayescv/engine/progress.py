@@ -55,12 +55,13 @@ class Progress:
         self._bar.update()
 
     def announce(self, fits: int, seconds: float, advice: str | None) -> None:
-        """Say what lies ahead, if it is long or there is advice, in a batch job's log too."""
+        """Say what lies ahead, if it is long or there is advice, in a batch job's log too.
+
+        ``seconds`` is 0 when no fit has been timed, as with a supplied trace.
+        """
         if self._enabled and (seconds > _LONG_SECONDS or advice):
-            time = f"{seconds / 60:,.0f} min" if seconds > _LONG_SECONDS else "under a minute"
-            tqdm.write(
-                f"bayescv: {fits:,} fits ahead, about {time}. {advice or ''}", file=sys.stderr
-            )
+            time = f", about {max(1, round(seconds / 60)):,} min" if seconds else ""
+            tqdm.write(f"bayescv: {fits:,} fits ahead{time}. {advice or ''}".strip(), sys.stderr)
 
     def close(self) -> None:
         """Remove the bar."""
