@@ -7,7 +7,8 @@ of addresses. So threads share one function, and its cache key ignores the value
 
 import hashlib
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numba
@@ -26,6 +27,19 @@ from bayescv.backend.graphs import GRAPH_LOCK, is_array, is_generator
 # Smaller constants are shapes and scalars, which the compiler can use.
 _LIFTED_SIZE = 8
 _COMPILED: dict[str, Any] = {}
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Compile quietly, to code whose rounding owes nothing to the state of the cache.
+
+    Under PyTensor's default, fast math, new code and its cached copy reorder sums differently. A
+    first run would then disagree with a rerun, and its checkpoint would be of no use. The warnings
+    are about operations written in Python, which fall back to object mode: slow, but right.
+    """
+    strict = pytensor.config.change_flags(numba__fastmath=False)
+    with GRAPH_LOCK, strict, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 class Table:
@@ -89,14 +103,11 @@ class Kernel:
             for i, v in enumerate(self._tabled, start=1)
         )
         source = template.format(tabled=", ".join(views), **fields)
-        with GRAPH_LOCK, warnings.catch_warnings():
-            # Operations written in Python fall back to object mode, which is slow but right.
-            warnings.simplefilter("ignore")
+        with compiling():
             graph, graph_key = numba_funcify_and_cache_key(self._graph)
             if graph_key is None or not pytensor.config.numba__cache:
                 return build(_define(source, graph, None), False)
-            fastmath = pytensor.config.numba__fastmath
-            key = hashlib.sha256(f"{graph_key}{fastmath}{source}".encode()).hexdigest()
+            key = hashlib.sha256(f"{graph_key}{source}".encode()).hexdigest()
             if key not in _COMPILED:
                 _COMPILED[key] = build(_define(source, graph, key), True)
             return _COMPILED[key]

@@ -1,7 +1,6 @@
 """Sample a weighted density with PyMC's own step methods, as discrete parameters need."""
 
 import threading
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,7 +12,8 @@ from pymc.step_methods import CompoundStep
 from pymc.step_methods.step_sizes import DualAverageAdaptation
 from pytensor.graph import Variable, graph_replace
 
-from bayescv.backend.graphs import GRAPH_LOCK, Inputs, Parameter
+from bayescv.backend.graphs import Inputs, Parameter
+from bayescv.backend.kernel import compiling
 from bayescv.engine.protocol import Chain, Data, Effort, Geometry, SamplingError
 
 # Step methods keep their state in themselves, and are bound by the GIL in any case.
@@ -94,7 +94,7 @@ class Steps:
         tabled = [*self._inputs.data.values(), self._weights]
         values = [*self._inputs.defaults.values(), np.ones(self._weights.type.shape)]
         shared = [pytensor.shared(value, shape=value.shape) for value in values]
-        with GRAPH_LOCK, warnings.catch_warnings(action="ignore"), pm.Model(model=None):
+        with compiling(), pm.Model(model=None):
             flat = {p.symbol: self._stand_in(p) for p in self._inputs.parameters}
             replacements = flat | dict(zip(tabled, shared, strict=True))
             pm.Potential("density", graph_replace(self._density, replacements, strict=False))

@@ -19,7 +19,10 @@ from bench.cases import MODELS
 STUDY = MODELS / "stackloss"
 
 
-def test_a_run_killed_three_times_ends_with_the_same_numbers(tmp_path):
+def test_a_run_killed_three_times_ends_with_the_same_numbers(tmp_path, monkeypatch):
+    # The first run compiles and the others load its code, which must round in the same way.
+    monkeypatch.setenv("PYTENSOR_FLAGS", f"base_compiledir={tmp_path / 'compiled'}")
+
     def start(out):
         files = [STUDY / "models.py", "--data", STUDY / "data.csv", "--out", tmp_path / out]
         options = ["--method", "exact", "--seed", "1", "--jobs", "2", "--json"]
