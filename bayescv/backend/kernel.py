@@ -15,14 +15,12 @@ import numba
 import numpy as np
 import pytensor
 from nutpie.compile_pymc import address_as_void_pointer
-from pytensor.compile.aliasing import add_supervisor_to_fgraph
-from pytensor.compile.io import In
-from pytensor.compile.mode import get_mode
 from pytensor.graph import FunctionGraph, Variable
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 
-from bayescv.backend.graphs import GRAPH_LOCK, is_array, is_generator
+from bayescv.backend.graphs import GRAPH_LOCK, is_array
+from bayescv.backend.rewrites import optimised
 
 # Smaller constants are shapes and scalars, which the compiler can use.
 _LIFTED_SIZE = 8
@@ -67,7 +65,7 @@ class Kernel:
         self, arguments: Sequence[Variable], tabled: Sequence[Variable], outputs: Sequence[Variable]
     ) -> None:
         with GRAPH_LOCK, pytensor.config.change_flags(mode="NUMBA"):
-            self._graph = _optimise([*arguments, *tabled], outputs)
+            self._graph = optimised([*arguments, *tabled], outputs)
             self._constants = _lift_constants(self._graph)
         self._tabled = self._graph.inputs[len(arguments) :]
 
@@ -122,14 +120,6 @@ def _define(source: str, graph: Callable, key: str | None) -> Callable:
         "pointer": address_as_void_pointer,
     }
     return compile_numba_function_src(source, "driver", scope, cache_key=key)
-
-
-def _optimise(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> FunctionGraph:
-    graph = FunctionGraph(list(inputs), list(outputs), clone=True)
-    specs = [In(variable, mutable=is_generator(variable)) for variable in graph.inputs]
-    add_supervisor_to_fgraph(graph, specs)
-    get_mode("NUMBA").including("random_make_inplace").optimizer.rewrite(graph)
-    return graph
 
 
 def _lift_constants(graph: FunctionGraph) -> list[np.ndarray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from bayescv.engine.protocol import Densities, Refitter, Target
 from bayescv.records import Ragged
 
 _BLOCK = 10_000_000  # Log densities held at once, for some units at all draws.
-_CHUNK = 250_000  # The same, for all units at some draws: small enough to stay in cache.
+_CHUNK = 250_000  # Those worked on at once: few enough to stay in the processor's cache.
 _ALWAYS_SMOOTHED = 4_000
 _FLAT_WEIGHTS = 0.01  # Below this relative variance of the weights, smoothing cannot matter.
 _MAX_VARIANCE = 0.25
@@ -91,22 +92,26 @@ def survey(
     drift, risk = np.zeros((2, len(units)))
     pareto_k = np.full(len(units), np.nan)
     failed = np.zeros(len(units), bool)
-    uneven = np.flatnonzero(~(unevenness < _FLAT_WEIGHTS))
-    for chosen, densities in blocks(refitter, draws.values, target, units.take(uneven)):
-        at, weights = uneven[chosen], -densities.removed
-        plain = _average(weights, densities.scores, draws.edges).values
+
+    def smooth_units(block: np.ndarray, densities: Densities, columns: slice) -> None:
+        control.check()
+        at = block[columns]
+        weights = np.negative(densities.removed[:, columns], order="F")
+        scores = np.asfortranarray(densities.scores[:, columns])
+        plain, is_flat = _average(weights, scores, draws.edges), np.ptp(weights, axis=0) < 0.1
         spread[at], risk[at] = _spread_and_risk(weights)
         for column, unit in enumerate(at):
-            control.check()
-            weights[:, column], pareto_k[unit] = smooth(weights[:, column].copy(), efficiency)
-        smoothed = _average(weights, densities.scores, draws.edges)
-        values[at], errors[at], drift[at] = (
-            smoothed.values,
-            smoothed.errors,
-            smoothed.values - plain,
-        )
-        is_flat = np.ptp(densities.removed, axis=0) < 0.1
+            weights[:, column], pareto_k[unit] = smooth(weights[:, column], efficiency)
+        smoothed = _average(weights, scores, draws.edges)
+        values[at], errors[at] = smoothed.values, smoothed.errors
+        drift[at] = values[at] - plain.values
         failed[at] = ~(pareto_k[at] <= k_limit(len(weights))) & ~is_flat
+
+    uneven = np.flatnonzero(~(unevenness < _FLAT_WEIGHTS))
+    width = max(1, _CHUNK // len(draws.values))
+    for chosen, densities in blocks(refitter, draws.values, target, units.take(uneven)):
+        chunks = [slice(first, first + width) for first in range(0, len(chosen), width)]
+        control.map(partial(smooth_units, uneven[chosen], densities), chunks)
     return Survey(values, errors, drift, spread, risk, pareto_k, failed)
 
 

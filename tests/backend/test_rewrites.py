@@ -1,0 +1,33 @@
+"""The cheaper forms are made, and keep their values at the edges too."""
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+
+from bayescv.backend.batch import Batch
+from bayescv.backend.graphs import Inputs, Parameter
+from bayescv.backend.rewrites import optimised
+
+X, SCALE = pt.tensor("x", shape=(4,)), pt.tensor("scale", shape=())
+EXPOSURE = np.array([0, 1, 3, 200], np.int16)
+
+
+@pytest.mark.parametrize(
+    ("expression", "gone"), [(pt.log(EXPOSURE * pt.exp(X)), "exp"), (X / SCALE, "true_div")]
+)
+def test_the_costly_operation_is_gone(expression, gone):
+    assert gone in pytensor.dprint(expression, file="str").lower()
+    assert gone not in pytensor.dprint(optimised([X, SCALE], [expression]), file="str").lower()
+
+
+def test_values_are_kept_with_zero_exposure_and_a_zero_or_infinite_scale():
+    parameters = Parameter("x", X, slice(0, 4)), Parameter("scale", SCALE, slice(4, 5))
+    batch = Batch(
+        Inputs(parameters, np.zeros(5), {}, {}), [pt.log(EXPOSURE * pt.exp(X)), X / SCALE]
+    )
+    x, scales = np.array([0.3, -2, 0, 7]), np.array([[3], [0], [np.inf]])
+    found = batch(np.hstack([np.tile(x, (3, 1)), scales]), np.arange(8), {})
+    with np.errstate(all="ignore"):
+        expected = np.hstack([np.tile(np.log(EXPOSURE * np.exp(x)), (3, 1)), x / scales])
+    np.testing.assert_allclose(found, expected, rtol=1e-14)
