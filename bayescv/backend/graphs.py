@@ -1,7 +1,8 @@
 """Detach a model's symbolic expressions from the model, which is only ever read."""
 
 import threading
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -126,6 +127,13 @@ class Inputs:
         return varying
 
 
+@contextmanager
+def interpreting() -> Iterator[None]:
+    """Run graphs in Python. With no C compiler named, those nested in an operation are too."""
+    with GRAPH_LOCK, pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
+        yield
+
+
 class Interpreted:
     """A function run by NumPy: slower to call than compiled code, but ready at once."""
 
@@ -138,11 +146,7 @@ class Interpreted:
 
     def __call__(self, *arguments: Any) -> list[np.ndarray]:
         """Return the outputs."""
-        with (
-            GRAPH_LOCK,
-            pytensor.config.change_flags(mode="FAST_COMPILE"),
-            np.errstate(all="ignore"),
-        ):
+        with interpreting(), np.errstate(all="ignore"):
             function = self._function or pytensor.function(
                 *self._graph, mode=Mode("py", None), on_unused_input="ignore", accept_inplace=True
             )

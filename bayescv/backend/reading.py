@@ -17,7 +17,7 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 from bayescv.backend import traces
 from bayescv.backend.assembly import assemble
 from bayescv.backend.bambi import BambiModel, is_bambi
-from bayescv.backend.graphs import GRAPH_LOCK
+from bayescv.backend.graphs import GRAPH_LOCK, interpreting
 from bayescv.backend.hints import other_questions
 from bayescv.backend.lags import find_lags
 from bayescv.backend.leaks import check_leaks
@@ -35,8 +35,7 @@ from bayescv.records import Candidate, Observed, Plan, Ragged, Response
 @contextmanager
 def _reading() -> Iterator[None]:
     """Work on graphs without compiling them, and without PyMC's remarks on what it is shown."""
-    flags = pytensor.config.change_flags(mode="FAST_COMPILE")
-    with GRAPH_LOCK, flags, warnings.catch_warnings(action="ignore"):
+    with interpreting(), warnings.catch_warnings(action="ignore"):
         yield
 
 

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import pytest
 
 from bayescv import Candidate
 from bayescv.api.candidates import read
-from bayescv.backend.graphs import Interpreted
+from bayescv.backend.graphs import Interpreted, interpreting
 from bayescv.engine.protocol import Target
 from tests.backend.zoo import ALL, ZOO, N
 
@@ -36,7 +35,7 @@ def by_hand(candidate, point):
     if not isinstance(model, pm.Model):
         model.build()
         model = model.backend.model
-    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+    with interpreting():
         return model.compile_logp()(point)
 
 
