@@ -30,6 +30,7 @@ LINEUP = {
     "regression_5000": ["auto", "az.loo"],
     "regression_50000": ["auto", "auto, given a trace", "az.loo, given a trace"],
 }
+_SHORT = 20  # Seconds.
 SMOKE = {"regression_200": ["auto", "az.loo"]}
 
 # Case, our contender, the peer, what is compared, and the least ratio of theirs to ours.
@@ -74,14 +75,21 @@ class Bench:
         }
 
     def measure(self, case: str, contender: str) -> Measured:
-        """Run with an empty compile cache, then again with what that run left in it."""
+        """Run with an empty compile cache, then with what that run left in it.
+
+        Short times are noisy, so one that decides a target is the median of three.
+        """
         cache = Path(tempfile.mkdtemp(dir=self.folder))
         if "trace" in contender and not (self.folder / "trace.nc").exists():
             self.run(case, "make trace", self.folder)
         first = self.run(case, contender, cache)
-        if contender.startswith(("rstanarm", "refits")):  # Their times include no compiling.
-            return first
-        return self.run(case, contender, cache) | {"cold": first["seconds"]}
+        compiles = not contender.startswith(("rstanarm", "refits"))
+        warm = [self.run(case, contender, cache) if compiles else first]
+        decides = any(case == name and contender in pair for name, *pair, _, _ in TARGETS)
+        if decides and warm[0]["seconds"] < _SHORT:
+            warm += [self.run(case, contender, cache) for _ in range(2)]
+        median = sorted(warm, key=lambda measured: measured["seconds"])[len(warm) // 2]
+        return median | ({"cold": first["seconds"]} if compiles else {})
 
 
 def _row(case: str, contender: str, measured: Measured) -> str:

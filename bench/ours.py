@@ -20,12 +20,13 @@ def ours(case: Case, folder: Path, *, traced: bool = False, **options: Any) -> M
 
 
 def refits(case: Case, folder: Path, *, jobs: int) -> Measured:
-    """Time ``exact`` with the model already compiled in this process."""
-    model = case.model()
-    bcv.cross_validate(model, bcv.LeaveOneOut(subsample=2), method="exact", seed=1)
-    began = time.perf_counter()
-    result = bcv.cross_validate(model, method="exact", seed=1, jobs=jobs)
-    return {"elpd": result.elpd, "mcse": result.mcse, "seconds": time.perf_counter() - began}
+    """Time ``exact``, less a call on two folds: that reads the model and makes the full fit."""
+    model, seconds = case.model(), []
+    for subsample in (2, 2, None):  # The first call compiles.
+        began, design = time.perf_counter(), bcv.LeaveOneOut(subsample)
+        result = bcv.cross_validate(model, design, method="exact", seed=1, jobs=jobs)
+        seconds.append(time.perf_counter() - began)
+    return {"elpd": result.elpd, "mcse": result.mcse, "seconds": seconds[2] - seconds[1]}
 
 
 CONTENDERS = {

@@ -6,6 +6,8 @@ import numpy as np
 
 from bayescv.engine.batches import Batched, shares
 
+_MIN_OVERLAP = 0.2  # Below this, another rung cuts the error more cheaply than more draws do.
+
 
 @dataclass(frozen=True, eq=False)
 class Span:
@@ -18,17 +20,15 @@ class Span:
         Its errors by batch, from the draws at each end.
     shared : float
         The effective number of draws that could have come from either end.
-    overlap : float
-        The same on a scale from 0 to 1, where 1 means that the ends are the same distribution.
     split : float, optional
-        How far along the span a further temperature would help most; None if it would not.
+        How far along the span a further temperature would help most; None if none is needed, or
+        none would help.
     """
 
     value: float
     lower_errors: np.ndarray
     upper_errors: np.ndarray
     shared: float
-    overlap: float
     split: float | None
 
 
@@ -57,14 +57,9 @@ def bridge(lower: Batched, upper: Batched, width: float) -> Span:
     value = brentq(imbalance, ends[0] - 30, ends[1] + 30, xtol=1e-5, maxiter=2000)
     up, down = memberships(value)
     shared = float(up.sum())
-    return Span(
-        value,
-        shares(up, lower.edges),
-        -shares(down, upper.edges),
-        shared,
-        shared * (1 / len(low) + 1 / len(high)),
-        _midpoint(finite, high),
-    )
+    overlap = shared * (1 / len(low) + 1 / len(high))  # 1 when the ends are one distribution.
+    split = _midpoint(finite, high) if overlap < _MIN_OVERLAP else None
+    return Span(value, shares(up, lower.edges), -shares(down, upper.edges), shared, split)
 
 
 def _midpoint(low: np.ndarray, high: np.ndarray) -> float | None:

@@ -10,7 +10,6 @@ from bayescv.engine.bridge import bridge
 from bayescv.engine.series import RungSeries, Series
 
 _MAX_RUNGS = 65
-_MIN_OVERLAP = 0.2  # Below this, another rung cuts the error more cheaply than more draws do.
 _MIN_SHARED = 20  # With fewer shared draws than this, the error of a span is not known.
 
 
@@ -56,7 +55,7 @@ class Ladder:
             errors[self.rungs[low]] += span.lower_errors
             errors[self.rungs[high]] += span.upper_errors
             is_joined &= span.shared >= _MIN_SHARED
-            if span.overlap < _MIN_OVERLAP and span.split is not None:
+            if span.split is not None:
                 wanted.append(low + span.split * (high - low))
         is_sound = not any(rung.fault for rung in self.rungs.values())
         room = _MAX_RUNGS - len(self.rungs) if is_sound else 0
