@@ -62,7 +62,9 @@ def _copies(column: np.ndarray, y: np.ndarray) -> np.ndarray:
             continue
         slope = np.median(np.diff(column)[moved] / np.diff(image)[moved])
         rest = column - slope * image
-        same = np.abs(rest - np.median(rest)) < 1e-6 * np.abs(slope) * np.std(image)
+        # Either spread alone can be vast: the image's under exp, the column's from a filler.
+        spread = np.fmin(np.abs(slope) * np.std(image), np.std(column))
+        same = np.abs(rest - np.median(rest)) < 1e-6 * spread
         if same.mean() >= 0.6 and _beyond_chance(same, y):
             return same
     return np.zeros(len(y), bool)
