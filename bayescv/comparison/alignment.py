@@ -1,14 +1,23 @@
 """Refuse to compare scores that are not scores of the same thing."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from bayescv.comparison.rescaling import is_monotone, undoing
 from bayescv.errors import BayesCVError, listing
-from bayescv.records import Observed, Plan, Record
+from bayescv.records import Observed, Plan, Record, is_positional
+
+# Transforms of a response that are recognised, in order to show the fix: the transform, its inverse
+# as code, and that inverse with room for a standardised argument.
+_TRANSFORMS: list[tuple[Callable[[np.ndarray], np.ndarray], str, str]] = [
+    (np.positive, "lambda z: z", "{}"),
+    (np.log, "pm.math.exp", "pm.math.exp({})"),
+    (np.log1p, "lambda z: pm.math.exp(z) - 1", "pm.math.exp({}) - 1"),
+    (np.sqrt, "lambda z: z**2", "({})**2"),
+    (lambda y: np.log(y / (1 - y)), "pm.math.sigmoid", "pm.math.sigmoid({})"),
+]
 
 
 def check_comparable(observed: Mapping[str, Observed], *, by_log_score: bool = True) -> None:
@@ -26,13 +35,14 @@ def check_comparable(observed: Mapping[str, Observed], *, by_log_score: bool = T
     # Rows that a Potential hides match anything, so the model that hides least is the yardstick.
     first = min(observed, key=lambda name: np.sum(observed[name].masses < 0))
     width = max(data.values.shape[1] for data in observed.values())
+    # Each check words one kind of difference, and relies on those before it having passed.
     checks = [_layout, _length, _label_order, _missing, _coding, _value_order, _measure, _values]
     if not by_log_score:
         checks.remove(_measure)
     for name, data in observed.items():
         if name != first:
             a, b = _with_classes_matched(observed[first], data)
-            sides = _Side.of(first, a, width), _Side.of(name, b, width)
+            sides = _Side(first, a, width), _Side(name, b, width)
             for check in checks:
                 if problem := check(*sides):
                     raise BayesCVError(f"Models {first!r} and {name!r} {problem}")
@@ -112,55 +122,29 @@ def shared_plan(records: Mapping[str, Record]) -> Plan:
     """Return the plan that says most about the folds that all the records share."""
     return max(
         (record.plan for record in records.values()),
-        key=lambda plan: (plan.predicts != "row", not _positional(plan.labels)),
+        key=lambda plan: (plan.predicts != "row", not is_positional(plan.labels)),
     )
 
 
-@dataclass(frozen=True)
 class _Side:
     """One model's data, with each row's values sorted and padded to a common width."""
 
-    name: str
-    labels: pd.Index
-    values: np.ndarray
-    masses: np.ndarray
-    variables: tuple[str, ...]
-    has_classes: bool
-
-    @classmethod
-    def of(cls, name: str, data: Observed, width: int) -> "_Side":
-        values = np.full((len(data.values), width), np.nan)
-        values[:, : data.values.shape[1]] = np.sort(data.values, axis=1)
-        return cls(name, data.labels, values, data.masses, data.names, bool(data.classes))
-
-    @property
-    def hidden(self) -> np.ndarray:
-        return self.masses < 0
-
-    @property
-    def counts(self) -> np.ndarray:
-        return (~np.isnan(self.values)).sum(axis=1)
-
-    @property
-    def scored(self) -> np.ndarray:
-        return self.hidden | (self.counts > 0)
-
-    @property
-    def flat(self) -> np.ndarray:
-        """Every value, in rising order."""
-        return np.sort(self.values[~np.isnan(self.values)])
-
-    @property
-    def is_binary(self) -> bool:
-        return np.array_equal(np.unique(self.flat), [0, 1])
-
-
-def _positional(labels: pd.Index) -> bool:
-    return labels.equals(pd.RangeIndex(len(labels)))
+    def __init__(self, name: str, data: Observed, width: int) -> None:
+        self.name, self.variables = name, data.names
+        self.labels, self.masses = data.labels, data.masses
+        self.has_classes = bool(data.classes)
+        self.values = np.full((len(data.values), width), np.nan)
+        self.values[:, : data.values.shape[1]] = np.sort(data.values, axis=1)
+        is_present = ~np.isnan(self.values)
+        self.flat = np.sort(self.values[is_present])  # Every value, in rising order.
+        self.counts = is_present.sum(axis=1)
+        self.hidden = data.masses < 0  # The rows that a Potential covers.
+        self.scored = self.hidden | (self.counts > 0)
+        self.is_binary = np.array_equal(np.unique(self.flat), [0, 1])
 
 
 def _rows(a: _Side, b: _Side, mask: np.ndarray) -> str:
-    return _named((b if _positional(a.labels) else a).labels[mask])
+    return _named((b if is_positional(a.labels) else a).labels[mask])
 
 
 def _named(labels: pd.Index) -> str:
@@ -236,7 +220,7 @@ def _length(a: _Side, b: _Side) -> str | None:
 def _lacking(short: _Side, long: _Side) -> pd.Index | None:
     """Find the rows that only the longer data have: by label, else by reading both in step."""
     kept = set(short.labels)
-    if not _positional(short.labels) and kept < set(long.labels) and long.labels.is_unique:
+    if not is_positional(short.labels) and kept < set(long.labels) and long.labels.is_unique:
         return long.labels[[label not in kept for label in long.labels]]
     wanted = short.values[:, 0].astype(np.float32)
     skipped: list[int] = []
@@ -255,7 +239,7 @@ _REORDERED = (
 
 def _label_order(a: _Side, b: _Side) -> str | None:
     # Positions name no row: a shuffled DataFrame's index beside them shows no reordering.
-    if a.labels.equals(b.labels) or _positional(a.labels) or _positional(b.labels):
+    if a.labels.equals(b.labels) or is_positional(a.labels) or is_positional(b.labels):
         return None
     first, second = (side.labels.to_numpy(dtype=object) for side in (a, b))
     if set(first) != set(second) or (first == second).all():
@@ -321,9 +305,9 @@ def _measure(a: _Side, b: _Side) -> str | None:
     known = ~np.isnan(a.values + b.values)
     modelled, original, undo = continuous.values[known], discrete.values[known], ""
     if _differing(a, b).any():
-        if not is_monotone(modelled, original):
+        if not _is_monotone(modelled, original):
             return None
-        undo = f"back_transform={undoing(modelled, original) or 'f'}, "
+        undo = f"back_transform={_undoing(modelled, original) or 'f'}, "
     fix = "Censor the same rows in both, and give both the same point masses"
     if (discrete.masses[discrete.scored] > 0).all() and (original == np.round(original)).all():
         fix = f"Give {continuous.name!r} as Candidate(model, {undo}discretize=True)"
@@ -342,7 +326,7 @@ def _values(a: _Side, b: _Side) -> str | None:
     first, second = a.values[known], b.values[known]
     moved = ~_close(first, second) | (first == 0)
     are_discrete = (a.masses > 0).all() and (b.masses > 0).all()
-    if 2 * moved.sum() > len(moved) and not are_discrete and is_monotone(first, second):
+    if 2 * moved.sum() > len(moved) and not are_discrete and _is_monotone(first, second):
         return _rescaled(a, b, first, second)
     row = differs.argmax()
     shown = [listing(f"{v:.10g}" for v in side.values[row, : side.counts[row]]) for side in (a, b)]
@@ -360,9 +344,36 @@ def _rescaled(a: _Side, b: _Side, first: np.ndarray, second: np.ndarray) -> str:
     for side, modelled, original in sorted(options, key=lambda option: abs(option[1].mean())):
         if (side.masses > 0).all():
             continue
-        if fix := undoing(modelled, original):
+        if fix := _undoing(modelled, original):
             return f"{problem}. Give {side.name!r} as Candidate(model, back_transform={fix})."
     return (
         f"{problem}. Give the transformed one as Candidate(model, back_transform=f), where f maps "
         "its response to the original: pm.math.exp for a model of log y."
     )
+
+
+def _is_monotone(a: np.ndarray, b: np.ndarray) -> bool:
+    """Tell whether ``b`` strictly rises, or strictly falls, with ``a``."""
+    ranks, others = (np.unique(values, return_inverse=True)[1] for values in (a, b))
+    return bool(ranks.max() >= 2) and (
+        np.array_equal(ranks, others) or np.array_equal(ranks, others.max() - others)
+    )
+
+
+def _undoing(modelled: np.ndarray, original: np.ndarray) -> str | None:
+    """Write the function that maps ``modelled`` to ``original``, if it is a common one."""
+    for forward, plain, template in _TRANSFORMS:
+        with np.errstate(all="ignore"):
+            target = forward(original)
+        if not np.isfinite(target + modelled).all():
+            continue
+        slope = np.cov(modelled, target)[0, 1] / modelled.var(ddof=1)
+        shift = target.mean() - slope * modelled.mean()
+        tolerance = 1e-5 * target.std()
+        if np.abs(modelled - target).max() < tolerance:
+            return plain
+        if np.abs(slope * modelled + shift - target).max() < tolerance:
+            offset = f" {'-' if shift < 0 else '+'} {abs(shift):.12g}"
+            line = f"{slope:.12g} * z{offset if abs(shift) > 1e-7 * tolerance else ''}"
+            return f"lambda z: {template.format(line)}"
+    return None

@@ -120,15 +120,14 @@ def distributions(predictive: Predictive, entries: slice = slice(None)) -> Distr
     if predictive.response.classes:
         return Classes(predictive.expectation[entries].astype(float))
     censoring = predictive.response.censoring
+    is_cut_off = censoring is not None and not censoring.is_from_outcome
     return Numbers(
         predictive.expectation[entries, 0].astype(float),
         predictive.median[entries].astype(float),
         predictive.offsets[entries],
         predictive.ess[entries],
         integer=predictive.response.kind == "count",
-        limits=None
-        if censoring is None or censoring.is_from_outcome
-        else predictive.limits[entries],
+        limits=predictive.limits[entries] if is_cut_off else None,
     )
 
 

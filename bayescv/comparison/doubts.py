@@ -13,7 +13,6 @@ from enum import Enum, auto
 import numpy as np
 from scipy.special import stdtrit
 
-from bayescv.comparison.losses import Log
 from bayescv.comparison.predictions import complexity, influence
 from bayescv.comparison.ranking import Lead, Ranking
 from bayescv.comparison.uncertainty import clusters, independent_units, standard_error
@@ -50,7 +49,7 @@ class Doubt(Enum):
 MILD = frozenset({Doubt.TOO_FEW, Doubt.FRAGILE, Doubt.FEW})
 
 
-def doubts(ranking: Ranking, rival: str) -> list[Doubt]:
+def about_lead(ranking: Ranking, rival: str) -> list[Doubt]:
     """List what stands between the best model and a clear win over one rival."""
     lead = ranking.lead(ranking.best, rival)
     is_reliable = ranking.records[ranking.best].reliable and ranking.records[rival].reliable
@@ -105,8 +104,8 @@ def negligible(ranking: Ranking, rival: str) -> float:
     """Return the total lead below which two models predict too alike for its error to hold."""
     plan = ranking.plan
     # Overlapping windows count each row, and so each nat, several times.
-    times = plan.by_unit(plan.scored.sizes).sum() / len(np.unique(plan.scored.values))
-    if isinstance(ranking.loss, Log):
+    times = plan.n_scored_rows / len(np.unique(plan.scored.values))
+    if ranking.is_log:
         return _SMALL_NATS * times
     pair, counts = ranking.totals[:, [0, ranking.position(rival)]], ranking.counts
     residuals = pair - np.outer(counts, pair.sum(axis=0) / counts.sum())
@@ -164,6 +163,6 @@ def _p_eff_error(record: Record, other: Record) -> float:
     # By row, p_eff is about the sum of the rows' influence, which one outlier can double.
     differences = influence(other) - influence(record)
     if plan.predicts == "row" and np.isfinite(differences).all():
-        return standard_error(plan, differences) * n_rows / plan.by_unit(plan.scored.sizes).sum()
+        return standard_error(plan, differences) * n_rows / plan.n_scored_rows
     # Otherwise take the error for normal residuals, whose squares have variance 2.
     return _size(other) * np.sqrt(2 / n_rows)

@@ -5,8 +5,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayescv.comparison.catalogue import LossLike, as_loss
-from bayescv.comparison.evaluation import HeldOutLosses, choose, covariance_of, entry_losses, means
+from bayescv.comparison.evaluation import HeldOutLosses, covariance_of, entry_losses, means
 from bayescv.comparison.losses import Log, Loss, Squared
 from bayescv.errors import BayesCVError
 from bayescv.records import Record
@@ -89,11 +88,8 @@ class ExpectedLoss(MeanLoss):
         return f" (se {significant(self.se, 2)}, mcse {significant(self.mcse, 2)})"
 
 
-def expected_loss(
-    record: Record, loss: LossLike = "log", *, response: str | None = None
-) -> ExpectedLoss:
+def expected_loss(record: Record, loss: Loss) -> ExpectedLoss:
     """Return a record's mean held-out loss."""
-    loss = as_loss(loss, response)
     plan, losses = record.plan, HeldOutLosses(record, loss)
     scores = losses.scores()
     n, present = scores.counts.sum(), scores.counts > 0
@@ -115,21 +111,18 @@ def elpd_se(record: Record) -> float:
     return covariance_of(record.plan, [HeldOutLosses(record, Log()).scores()]).se()
 
 
-def training_loss(
-    record: Record, loss: LossLike = "log", *, response: str | None = None
-) -> MeanLoss:
+def training_loss(record: Record, loss: Loss) -> MeanLoss:
     """Return the mean loss of a record's full fit on the rows that it saw.
 
     The log loss is that of a row times the mean size of a unit, to match the held-out one.
     """
-    loss = as_loss(loss, response)
-    loss.check([predictive.response for predictive in record.held_out])
+    loss.check(record.responses)
     rows = np.flatnonzero(~np.isnan(record.fitted_lpd))
     if not rows.size or not (isinstance(loss, Log) or record.fitted):
         raise BayesCVError("This result holds no predictions of its training data.")
     losses, scale = -record.fitted_lpd[rows], record.plan.scored.sizes.mean()
     if not isinstance(loss, Log):
-        predictive = choose(record.fitted, loss.response, f"The {loss.title}")
+        predictive = loss.judged(record.fitted)
         losses, _ = entry_losses(record, predictive, loss, replicate=False)
         rows, scale = predictive.row, 1
     by_row = means(losses, rows, "row")

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayescv.comparison.dependence import with_dependence
 from bayescv.comparison.distributions import distributions
-from bayescv.comparison.losses import Log, Loss, Unscorable, pick
-from bayescv.comparison.uncertainty import Covariance, sampling_covariance
+from bayescv.comparison.losses import Log, Loss, Unscorable
+from bayescv.comparison.uncertainty import Covariance, sampling_covariance, with_dependence
 from bayescv.errors import BayesCVError, listing, require
 from bayescv.records import Plan, Predictive, Record
 from bayescv.records.dependence import weighted
@@ -79,13 +78,13 @@ class HeldOutLosses:
     def __init__(self, record: Record, loss: Loss, *, replicate: bool = True) -> None:
         self._record, self._predictive = record, None
         plan = record.plan
-        loss.check([predictive.response for predictive in record.held_out])
+        loss.check(record.responses)
         if isinstance(loss, Log):
             self.values = -record.pointwise["elpd"].to_numpy(float)[plan.unit]
             self.scoring = np.arange(len(plan.unit))
             self.lead = None if plan.lead is None else _one_for_each_scoring(plan, plan.lead)
         else:
-            predictive = choose(record.held_out, loss.response, f"The {loss.title}")
+            predictive = loss.judged(record.held_out)
             self.values, self._changes = entry_losses(record, predictive, loss, replicate=replicate)
             self._predictive, self.scoring = predictive, predictive.scoring
             self.lead = leads(plan, predictive)
@@ -214,11 +213,6 @@ def _one_for_each_scoring(plan: Plan, values: np.ndarray) -> np.ndarray | None:
     return first if is_constant else None
 
 
-def choose(predictives: tuple[Predictive, ...], response: str | None, subject: str) -> Predictive:
-    """Return the predictions of the named response, or of the only one."""
-    return predictives[pick([each.response for each in predictives], response, subject)]
-
-
 def leads(plan: Plan, predictive: Predictive) -> np.ndarray | None:
     """Return how many steps ahead each entry was forecast."""
     if plan.lead is None:
@@ -273,7 +267,7 @@ def _defined(losses: np.ndarray) -> np.ndarray:
 def _place(record: Record, predictive: Predictive, entry: int) -> str:
     plan = record.plan
     row = f"row {record.observed.labels[predictive.row[entry]]}"
-    if any(predictive is fitted for fitted in record.fitted) or plan.scored.sizes.max() == 1:
+    if any(predictive is fitted for fitted in record.fitted) or plan.scores_single_rows:
         return row
     return f"{row} of unit {plan.labels[plan.unit[predictive.scoring[entry]]]}"
 

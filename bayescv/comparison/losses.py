@@ -21,6 +21,8 @@ from bayescv.records import Predictive, Response
 
 type Scorer = Callable[[Distributions], np.ndarray]
 
+_CLASS_KINDS = ("binary", "ordinal", "nominal")
+
 
 @dataclass(frozen=True)
 class Loss:
@@ -35,9 +37,9 @@ class Loss:
     response: str | None = field(default=None, kw_only=True)
 
     name: ClassVar[str] = ""
-    allows_censoring: ClassVar[bool] = False
     kinds: ClassVar[tuple[str, ...]] = ("continuous", "count", "binary", "ordinal")
-    needs_spread: ClassVar[bool] = False
+    allows_censoring: ClassVar[bool] = False
+    needs_spread: ClassVar[bool] = False  # Whether a point prediction is too little for it.
 
     @property
     def title(self) -> str:
@@ -59,7 +61,7 @@ class Loss:
 
     def check(self, responses: Sequence[Response]) -> None:
         """Refuse a loss that does not fit a model's scored responses."""
-        response = responses[pick(responses, self.response, f"The {self.title}")]
+        response = responses[_pick(responses, self.response, f"The {self.title}")]
         if response.refusal:
             raise BayesCVError(
                 f"The {self.title} cannot be given for {response.name!r}. {response.refusal} "
@@ -83,6 +85,10 @@ class Loss:
                 "are not known. Use the log loss, or SurvivalBrier(time)."
             )
         self._check(response)
+
+    def judged(self, predictives: Sequence[Predictive]) -> Predictive:
+        """Return the predictions of the response that this loss judges."""
+        return choose(predictives, self.response, f"The {self.title}")
 
     def outcomes(self, predictive: Predictive) -> tuple[np.ndarray, np.ndarray]:
         """Return what each entry is scored against, and a factor for its loss."""
@@ -110,7 +116,12 @@ def lacking(subject: str, response: Response) -> BayesCVError:
     )
 
 
-def pick(responses: Sequence[Response], name: str | None, subject: str) -> int:
+def choose(predictives: Sequence[Predictive], name: str | None, subject: str) -> Predictive:
+    """Return the predictions of the named response, or of the only one."""
+    return predictives[_pick([each.response for each in predictives], name, subject)]
+
+
+def _pick(responses: Sequence[Response], name: str | None, subject: str) -> int:
     """Return the position of the named response, or of the only one."""
     names = [response.name for response in responses]
     if not names:
@@ -143,7 +154,7 @@ class Log(Loss):
                 raise lacking("The log score", response)
         if self.response is None:
             return
-        pick(responses, self.response, "The log loss")
+        _pick(responses, self.response, "The log loss")
         if len(responses) > 1:
             raise BayesCVError(
                 f"The log loss is joint over all scored responses, so it cannot be given for "
@@ -190,11 +201,11 @@ class Absolute(Loss):
         return np.abs(y - forecast.quantiles(np.array([0.5]))[:, 0])
 
 
-def check_level(what: str, level: Any, low: float = 0.001, high: float = 0.999) -> None:
+def _check_level(what: str, level: Any, high: float = 0.999) -> None:
     """Refuse a level that is no probability, or lies beyond the stored quantiles."""
-    if not isinstance(level, Real) or not low <= float(level) <= high:
+    if not isinstance(level, Real) or not 0.001 <= float(level) <= high:
         raise BayesCVError(
-            f"The level of {what} must be a number from {low} to {high}, such as 0.9; got "
+            f"The level of {what} must be a number from 0.001 to {high}, such as 0.9; got "
             f"{level!r}. Predictive quantiles are kept from 0.1% to 99.9%."
         )
 
@@ -203,7 +214,7 @@ def as_levels(what: str, levels: ArrayLike) -> list[float]:
     """Read one level or several."""
     listed = np.ravel(levels).tolist()
     for level in listed:
-        check_level(what, level)
+        _check_level(what, level)
     return listed
 
 
@@ -224,7 +235,7 @@ class Quantile(Loss):
     name = "quantile"
 
     def __post_init__(self) -> None:
-        check_level("a quantile loss", self.level)
+        _check_level("a quantile loss", self.level)
 
     @property
     def title(self) -> str:
@@ -258,7 +269,7 @@ class Interval(Loss):
     needs_spread = True
 
     def __post_init__(self) -> None:
-        check_level("an interval score", self.level, high=0.998)
+        _check_level("an interval score", self.level, high=0.998)
 
     @property
     def title(self) -> str:
@@ -280,28 +291,14 @@ class CRPS(Loss):
     """Continuous ranked probability score, E|X - y| - E|X - X'| / 2."""
 
     name = "crps"
+    title = "CRPS"
     needs_spread = True
-
-    @property
-    def title(self) -> str:
-        """The loss in words."""
-        return "CRPS"
 
     def _losses(self, y: np.ndarray, forecast: Distributions) -> np.ndarray:
         values, weights = forecast.atoms()
         errors = values - y[:, None]
         below = weights.cumsum(axis=1) - weights / 2
         return 2 * (weights * errors * ((errors > 0) - below)).sum(axis=1)
-
-
-@dataclass(frozen=True)
-class _ClassLoss(Loss):
-    kinds = ("binary", "ordinal", "nominal")
-
-    @property
-    def reads_codes(self) -> bool:
-        """Whether its value would change if the classes were numbered in another order."""
-        return isinstance(self, CostMatrix) and self.classes is None
 
 
 def cheapest(expected: np.ndarray, realised: np.ndarray) -> np.ndarray:
@@ -311,15 +308,13 @@ def cheapest(expected: np.ndarray, realised: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class ZeroOne(_ClassLoss):
+class ZeroOne(Loss):
     """One for a wrong class, when the most probable class is predicted."""
 
     name = "zero_one"
-
-    @property
-    def title(self) -> str:
-        """The loss in words."""
-        return "zero-one loss"
+    title = "zero-one loss"
+    kinds = _CLASS_KINDS
+    reads_codes = False
 
     def _losses(self, y: np.ndarray, forecast: Distributions) -> np.ndarray:
         codes, probabilities = forecast.atoms()
@@ -327,15 +322,13 @@ class ZeroOne(_ClassLoss):
 
 
 @dataclass(frozen=True)
-class Brier(_ClassLoss):
+class Brier(Loss):
     """Squared error of the class probabilities: of one for two classes, else summed over all."""
 
     name = "brier"
-
-    @property
-    def title(self) -> str:
-        """The loss in words."""
-        return "Brier score"
+    title = "Brier score"
+    kinds = _CLASS_KINDS
+    reads_codes = False
 
     def _losses(self, y: np.ndarray, forecast: Distributions) -> np.ndarray:
         codes, probabilities = forecast.atoms()
@@ -344,7 +337,7 @@ class Brier(_ClassLoss):
 
 
 @dataclass(frozen=True, init=False)
-class CostMatrix(_ClassLoss):
+class CostMatrix(Loss):
     """The cost of each action for each true class. The cheapest action on average is taken.
 
     Parameters
@@ -367,6 +360,8 @@ class CostMatrix(_ClassLoss):
     classes: tuple[str, ...] | None
 
     name = "cost"
+    title = "cost"
+    kinds = _CLASS_KINDS
 
     def __init__(self, costs: Any, *, response: str | None = None) -> None:
         try:
@@ -385,9 +380,9 @@ class CostMatrix(_ClassLoss):
         object.__setattr__(self, "response", response)
 
     @property
-    def title(self) -> str:
-        """The loss in words."""
-        return "cost"
+    def reads_codes(self) -> bool:
+        """Whether its rows go by the classes' numbers, for want of labels."""
+        return self.classes is None
 
     @property
     def _argument(self) -> str:

@@ -8,20 +8,22 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from bayescv.comparison.distributions import Numbers, distributions, mixture
-from bayescv.comparison.evaluation import choose, leads
-from bayescv.comparison.losses import as_levels, lacking
+from bayescv.comparison.evaluation import leads
+from bayescv.comparison.losses import as_levels, choose, lacking
 from bayescv.comparison.uncertainty import clusters, independent_units, sampling_covariance
 from bayescv.errors import BayesCVError, require
 from bayescv.records import Predictive, Record
 
+# The median, with the ends of the central 50% and 90% intervals.
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
+# The central intervals that are most often reported.
 COVERAGE_LEVELS = (0.5, 0.8, 0.9, 0.95)
 
 
-def predictions(record: Record, levels: ArrayLike = LEVELS) -> pd.DataFrame:
+def held_out_predictions(record: Record, levels: ArrayLike) -> pd.DataFrame:
     """Tabulate every held-out observation, with its predictive mean and quantiles or classes."""
     rising = sorted(as_levels("a quantile", levels))
-    tables = [_table(record, predictive, rising) for predictive in record.held_out]
+    tables = [prediction_table(record, predictive, rising) for predictive in record.held_out]
     if len(tables) > 1:
         for table, predictive in zip(tables, record.held_out, strict=True):
             table.insert(0, "response", predictive.response.name)
@@ -69,7 +71,9 @@ def new_predictions(
     """Tabulate the predictions for new rows as held-out ones are, with ``y`` if it is known."""
     rising, tables = sorted(as_levels("a quantile", levels)), []
     for each in predictives:
-        columns: dict[str, object] = {"response": each.response.name} if predictives[1:] else {}
+        columns: dict[str, object] = (
+            {"response": each.response.name} if len(predictives) > 1 else {}
+        )
         if each.component.any():
             columns["component"] = each.component
         elif y is not None:
@@ -101,7 +105,8 @@ def _summaries(predictive: Predictive, levels: list[float]) -> dict[str, np.ndar
     return columns | dict(zip(names, values.T, strict=True))
 
 
-def _table(record: Record, predictive: Predictive, levels: list[float]) -> pd.DataFrame:
+def prediction_table(record: Record, predictive: Predictive, levels: list[float]) -> pd.DataFrame:
+    """Tabulate the held-out predictions of one response, with quantiles at rising levels."""
     response, columns = predictive.response, _summaries(predictive, levels)
     table = by_observation(record, predictive, columns)
     if response.censoring and response.censoring.is_from_outcome:
@@ -117,9 +122,7 @@ def _table(record: Record, predictive: Predictive, levels: list[float]) -> pd.Da
     return table
 
 
-def survival_curves(
-    record: Record, times: ArrayLike, *, response: str | None = None
-) -> pd.DataFrame:
+def survival_curves(record: Record, times: ArrayLike, *, response: str | None) -> pd.DataFrame:
     """Return the held-out chance that each observation's uncensored value exceeds each time."""
     predictive = choose(record.held_out, response, "A survival curve")
     name, refusal = predictive.response.name, predictive.response.refusal
@@ -160,8 +163,10 @@ def pit(record: Record, *, response: str | None = None, seed: int = 0) -> pd.Ser
 
 
 def _pit_range(predictive: Predictive) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bounds of each PIT value. Those of a censored one take in its whole tail."""
     (low, high), (is_below, is_above) = predictive.pit.T.astype(float), predictive.censored
-    return np.where(is_below, 0 * low, low), np.where(is_above, 1 + 0 * high, high)
+    is_known = ~np.isnan(low + high)
+    return np.where(is_below & is_known, 0, low), np.where(is_above & is_known, 1, high)
 
 
 def effective_pit_size(record: Record, *, response: str | None = None) -> int:
@@ -190,9 +195,7 @@ def effective_pit_size(record: Record, *, response: str | None = None) -> int:
     return max(round(n * independent / clustered), n_independent) if clustered > independent else n
 
 
-def coverage(
-    record: Record, levels: ArrayLike = COVERAGE_LEVELS, *, response: str | None = None
-) -> pd.DataFrame:
+def coverage(record: Record, levels: ArrayLike, *, response: str | None) -> pd.DataFrame:
     """Return the share of held-out observations inside central intervals, with its error.
 
     A discrete value on the edge of an interval, or a censored one, counts in part,

@@ -10,8 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayescv.comparison.alignment import check_comparable, has_same_measure, shared_plan
-from bayescv.comparison.catalogue import LossLike, as_loss
-from bayescv.comparison.evaluation import HeldOutLosses, Scores, as_column, choose, covariance_of
+from bayescv.comparison.evaluation import HeldOutLosses, Scores, as_column, covariance_of
 from bayescv.comparison.losses import Log, Loss, Squared
 from bayescv.comparison.uncertainty import Covariance
 from bayescv.errors import BayesCVError, listing
@@ -19,6 +18,7 @@ from bayescv.records import Plan, Record
 
 # Each subgroup costs a pass over the data. More than this is a measurement given by mistake.
 _MOST_SUBGROUPS = 10_000
+# Beside the log score's columns of the same names, those of another loss take a prefix.
 _AS_LOSS = {column: f"loss_{column}" for column in ("se", "mcse", "diff", "diff_se")}
 
 
@@ -64,20 +64,19 @@ class Ranking:
     def __init__(
         self,
         records: Mapping[str, Record],
-        loss: LossLike = "log",
+        loss: Loss,
         *,
         lead: int | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> None:
-        self.loss = as_loss(loss)
-        self.plan = shared_plan(records)
+        self.loss, self.plan = loss, shared_plan(records)
         scores = {}
         for name, record in records.items():
-            with _naming(name):
-                losses = HeldOutLosses(record, self.loss)
+            with naming(name):
+                losses = HeldOutLosses(record, loss)
             scores[name] = losses.scores(losses.weights(lead, sample_weight))
-        _check_same_observations(scores, self.plan, self.loss)
-        _check_same_meaning(records, self.loss)
+        _check_same_observations(scores, self.plan, loss)
+        _check_same_meaning(records, loss)
         self.names = _best_first(scores)
         self.records = {name: records[name] for name in self.names}
         self.totals = np.array([scores[name].totals for name in self.names]).T
@@ -139,58 +138,61 @@ class Ranking:
         """Whether the loss is the log loss."""
         return isinstance(self.loss, Log)
 
+    @property
+    def reliable(self) -> bool:
+        """Whether every model passed its checks."""
+        return all(record.reliable for record in self.records.values())
+
+    def under(self, loss: Loss) -> "Ranking":
+        """Rank the same records under a loss, which costs nothing if it is this one."""
+        return self if loss == self.loss else Ranking(self.records, loss)
+
     @cached_property
     def log(self) -> "Ranking":
-        """The same records under the log loss."""
-        return self if self.is_log else Ranking(self.records)
+        """The same records under the log loss. Log scores that cannot be compared are refused."""
+        return self if self.is_log else Ranking(self.records, Log())
 
     @cached_property
     def compares_log_scores(self) -> bool:
         """Whether every model has a log score, and of the same kind: probability or density."""
         try:
-            return self.log.is_log
+            _ = self.log
         except BayesCVError:
             return False
+        return True
 
     @cached_property
     def overview(self) -> pd.DataFrame:
         """Log scores and diagnostics in this ranking's order, after its loss if that is another."""
-        records = self.records.values()
-        if not self.compares_log_scores:
-            return self._overview_without_some_log_scores()
-        leads = [self.log.lead(name, self.best) for name in self.names]
-        with np.errstate(over="ignore"):
-            factors = np.exp([lead.total / self.plan.n_units for lead in leads])
-        table = pd.DataFrame(
-            {
-                "elpd": [record.elpd for record in records],
-                "se": [self.log.covariance.se(self.log.position(name)) for name in self.names],
-                "mcse": [record.mcse for record in records],
-                "elpd_diff": [lead.total for lead in leads],
-                "diff_se": [lead.se for lead in leads],
-                "bayes_factor": factors,
-                "p_best": self.table["p_best"],
-                "p_eff": [record.p_eff for record in records],
-                "refitted": [record.n_refitted for record in records],
-                "reliable": [record.reliable for record in records],
-            },
-            self.table.index,
-        )
-        if self.is_log:
-            return table
-        return self.table.drop(columns="p_best").rename(columns=_AS_LOSS).join(table)
-
-    def _overview_without_some_log_scores(self) -> pd.DataFrame:
-        """Leave out the columns that compare log scores, since they cannot all be compared."""
-        records = self.records.values()
-        # Probabilities beside densities would invite the very comparison that is refused.
-        is_mixed = not has_same_measure([each.observed for each in records if each.has_log_score])
-        return self.table.rename(columns=_AS_LOSS).assign(
-            elpd=[np.nan if is_mixed else record.elpd for record in records],
+        records, by_loss = self.records.values(), self.table.rename(columns=_AS_LOSS)
+        if self.compares_log_scores:
+            table = self._log_scores().assign(p_best=by_loss.pop("p_best"))
+            table = table if self.is_log else by_loss.join(table)
+        elif has_same_measure([record.observed for record in records if record.has_log_score]):
+            table = by_loss.assign(elpd=[record.elpd for record in records])
+        else:  # Probabilities beside densities would invite the very comparison that is refused.
+            table = by_loss.assign(elpd=np.nan)
+        return table.assign(
             p_eff=[record.p_eff for record in records],
             refitted=[record.n_refitted for record in records],
             reliable=[record.reliable for record in records],
         )
+
+    def _log_scores(self) -> pd.DataFrame:
+        """Tabulate each model's elpd, and its difference from that of this ranking's best."""
+        log, records = self.log, self.records.values()
+        leads = [log.lead(name, self.best) for name in self.names]
+        with np.errstate(over="ignore"):
+            factors = np.exp([lead.total / self.plan.n_units for lead in leads])
+        columns = {
+            "elpd": [record.elpd for record in records],
+            "se": [log.covariance.se(log.position(name)) for name in self.names],
+            "mcse": [record.mcse for record in records],
+            "elpd_diff": [lead.total for lead in leads],
+            "diff_se": [lead.se for lead in leads],
+            "bayes_factor": factors,
+        }
+        return pd.DataFrame(columns, self.table.index)
 
 
 def by_subgroup(records: Mapping[str, Record], loss: Loss, labels: ArrayLike) -> pd.DataFrame:
@@ -205,7 +207,7 @@ def by_subgroup(records: Mapping[str, Record], loss: Loss, labels: ArrayLike) ->
         )
     losses = {}
     for name, record in records.items():
-        with _naming(name):
+        with naming(name):
             losses[name] = HeldOutLosses(record, loss, replicate=False)
     _check_same_meaning(records, loss)
     members = {name: each.for_entries(codes, "labels") for name, each in losses.items()}
@@ -230,12 +232,13 @@ def by_subgroup(records: Mapping[str, Record], loss: Loss, labels: ArrayLike) ->
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(name: str) -> Iterator[None]:
     """Put a model's name in front of any refusal."""
     try:
         yield
     except BayesCVError as error:
-        raise BayesCVError(f"Model {name!r}: {error}") from error.__cause__
+        error.args = (f"Model {name!r}: {error}",)
+        raise
 
 
 def _check_same_observations(scores: Mapping[str, Scores], plan: Plan, loss: Loss) -> None:
@@ -257,10 +260,7 @@ def _check_same_meaning(records: Mapping[str, Record], loss: Loss) -> None:
         if not has_same_measure(list(observed.values())):
             check_comparable(observed)
         return
-    (first, a), *others = (
-        (name, choose(record.held_out, loss.response, f"The {loss.title}"))
-        for name, record in records.items()
-    )
+    (first, a), *others = ((name, loss.judged(record.held_out)) for name, record in records.items())
     for name, b in others:
         has_classes = bool(a.response.classes or b.response.classes)
         if has_classes and loss.reads_codes and not np.array_equal(a.y, b.y):

@@ -90,7 +90,8 @@ def follow_up(predictive: Predictive) -> tuple[np.ndarray, np.ndarray]:
     """Return each entry's time, and whether its event is only known to come later than that."""
     is_censored = predictive.censored[1]
     # A count that is censored at c may equal c, so it is only known to exceed c - 1.
-    return predictive.y - is_censored * float(predictive.response.kind == "count"), is_censored
+    step = 1.0 if predictive.response.kind == "count" else 0.0
+    return predictive.y - step * is_censored, is_censored
 
 
 def kaplan_meier(
@@ -103,5 +104,7 @@ def kaplan_meier(
     """
     steps, step = np.unique(times, return_inverse=True)
     leaving, lost = np.bincount(step), np.bincount(step, happened)
-    at_risk = leaving[::-1].cumsum()[::-1] - (leaving - lost) * leave_first
+    at_risk = leaving[::-1].cumsum(dtype=float)[::-1]
+    if leave_first:
+        at_risk -= leaving - lost
     return steps, np.append(1, np.cumprod(1 - lost / np.maximum(at_risk, 1)))

@@ -14,7 +14,6 @@ import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from bayescv.comparison.distributions import mixture
-from bayescv.comparison.evaluation import choose
 from bayescv.comparison.losses import Log, Loss
 from bayescv.comparison.ranking import Ranking
 from bayescv.comparison.uncertainty import clusters, n_cosines
@@ -80,7 +79,7 @@ def stacked_score(ranking: Ranking) -> StackedScore:
     """Score the stacked mixture on units that had no say in its weights."""
     log = ranking.log
     mixed = stacked_record(log, Log())
-    pair = Ranking({"stacked": mixed, "single": log.records[log.best]})
+    pair = Ranking({"stacked": mixed, "single": log.records[log.best]}, Log())
     gain = pair.lead("stacked", "single")
     se = pair.covariance.se(pair.position("stacked"))
     return StackedScore(mixed.elpd, se, gain.total, gain.se)
@@ -92,7 +91,7 @@ def stacked_record(ranking: Ranking, loss: Loss) -> Record:
     records, weights = list(log.records.values()), _held_out_weights(log)
     held_out: tuple[Predictive, ...] = ()
     if not isinstance(loss, Log):
-        parts = [choose(each.held_out, loss.response, f"The {loss.title}") for each in records]
+        parts = [loss.judged(each.held_out) for each in records]
         held_out = (mixture(parts, weights[log.plan.unit[parts[0].scoring]]),)
     elpd = logsumexp(-log.totals, b=weights, axis=1)
     shares = weights.mean(axis=0)

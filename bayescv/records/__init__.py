@@ -1,7 +1,7 @@
 """Plain data that the layers hand to each other."""
 
 from bayescv.records.candidate import Candidate
-from bayescv.records.plan import Plan, Ragged
+from bayescv.records.plan import Plan, Ragged, is_positional
 from bayescv.records.predictive import Censoring, Predictive, Response, n_levels, quantile_levels
 from bayescv.records.record import Observed, Record, Run
 
@@ -15,6 +15,7 @@ __all__ = [
     "Record",
     "Response",
     "Run",
+    "is_positional",
     "n_levels",
     "quantile_levels",
 ]

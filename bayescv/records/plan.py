@@ -142,14 +142,37 @@ class Plan:
         held = np.bincount(self.fold, self.scored.sizes).astype(int)
         return int(self.usable.sum()) - held - self.omitted.sizes
 
+    @property
+    def n_scored_rows(self) -> float:
+        """The rows of all the units together. A row counts once for each unit that holds it."""
+        return self.by_unit(self.scored.sizes).sum()
+
+    @property
+    def scores_single_rows(self) -> bool:
+        """Whether every unit is one row."""
+        return bool(self.scored.sizes.max() == 1)
+
+    @property
+    def unit_noun(self) -> str:
+        """The word for one unit, in sentences and labels."""
+        if self.predicts == "future":
+            return "forecast"
+        if self.predicts == "group" and self.cluster is None:
+            return "group"
+        return "row" if self.scores_single_rows else "unit"
+
     def scorings(self, fold: int) -> np.ndarray:
         """Return the scorings of one fold."""
         return np.arange(*np.searchsorted(self.fold, [fold, fold + 1]))
 
+    def test_rows(self, fold: int) -> np.ndarray:
+        """Return the positions of the rows that one fold scores."""
+        return self.scored.take(self.scorings(fold)).values
+
     def train(self, fold: int) -> np.ndarray:
         """Return the mask of one fold's training rows."""
         mask = self.usable.copy()
-        mask[self.scored.take(self.scorings(fold)).values] = False
+        mask[self.test_rows(fold)] = False
         mask[self.omitted[fold]] = False
         return mask
 
@@ -172,3 +195,8 @@ class Plan:
         ):
             digest.update(np.append(len(array), array).astype("<i8").tobytes())
         return digest.hexdigest()
+
+
+def is_positional(labels: pd.Index) -> bool:
+    """Tell whether labels are 0, 1, 2, ..., which only count the rows and do not name them."""
+    return labels.equals(pd.RangeIndex(len(labels)))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayescv.records.plan import Plan
-from bayescv.records.predictive import Predictive
+from bayescv.records.predictive import Predictive, Response
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,9 +125,14 @@ class Record:
         return float(self.pointwise["elpd"].to_numpy().sum())
 
     @property
+    def responses(self) -> list[Response]:
+        """The responses that have held-out predictions."""
+        return [predictive.response for predictive in self.held_out]
+
+    @property
     def has_log_score(self) -> bool:
         """Whether its predictions have a density. If not, every ``elpd`` is NaN."""
-        return all(each.response.output == "density" for each in self.held_out)
+        return all(response.output == "density" for response in self.responses)
 
     @property
     def reliable(self) -> bool:

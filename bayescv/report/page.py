@@ -12,12 +12,14 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bayescv import comparison
-from bayescv.comparison import LossLike, Ranking, unit_noun
+from bayescv.comparison import Ranking
+from bayescv.comparison.predictions import influential
+from bayescv.comparison.verdict import judge
+from bayescv.comparison.weights import mixing_weights
 from bayescv.errors import BayesCVError
 from bayescv.records import Record
 from bayescv.report import html, summary
-from bayescv.report.plots import plot_comparison, plot_result
+from bayescv.report.plots.kinds import plot_comparison, plot_result
 from bayescv.report.plots.scores import refitted_with_psis
 from bayescv.storage import replacing
 
@@ -65,12 +67,10 @@ _CAPTIONS = {
 _SINGLE_CAPTION = "The lowest scores mark the data that this model finds most surprising."
 
 
-def write_page(
-    path: str | PathLike[str], records: Mapping[str, Record], loss: LossLike = "log"
-) -> None:
+def write_page(path: str | PathLike[str], ranking: Ranking) -> None:
     """Write the report of a comparison. An existing file is replaced only by a complete page."""
     with replacing(path) as temporary:
-        page = "\n".join(_page(Ranking(records, loss)))
+        page = "\n".join(_page(ranking))
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
@@ -83,7 +83,7 @@ def _page(ranking: Ranking) -> Iterator[str]:
         yield from _contest(ranking)
     plan = ranking.plan
     # Leaving out one row at a time draws a bare diagonal, which the heading has already described.
-    if not (plan.leaves_one_out and unit_noun(plan) == "row"):
+    if not (plan.leaves_one_out and plan.unit_noun == "row"):
         yield "<h2>Design</h2>"
         yield _figure(plot_result(ranking.records[ranking.best], "folds"), _CAPTIONS["folds"])
     yield from _diagnostics(ranking.records)
@@ -95,7 +95,7 @@ def _explanations(ranking: Ranking, table: pd.DataFrame) -> Iterator[str]:
     """Explain the table's columns, and give every reason behind the verdict."""
     meanings = summary.glossary(ranking)
     yield _definitions({column: meanings[column] for column in table})
-    if reasons := comparison.judge(ranking).reasons:
+    if reasons := judge(ranking).reasons:
         yield f"<details><summary>The lead of {escape(str(ranking.best))} over each model</summary>"
         yield _definitions({name: " ".join(why) or "It is clear." for name, why in reasons.items()})
         yield "</details>"
@@ -110,7 +110,7 @@ def _definitions(meanings: Mapping[str, str]) -> str:
 
 def _contest(ranking: Ranking) -> Iterator[str]:
     def figure(kind: str) -> str:
-        return _figure(plot_comparison(ranking.records, kind, loss=ranking.loss), _CAPTIONS[kind])
+        return _figure(plot_comparison(ranking, kind), _CAPTIONS[kind])
 
     yield f"<h2>Ranking</h2>{figure('ranking')}"
     try:
@@ -123,7 +123,7 @@ def _contest(ranking: Ranking) -> Iterator[str]:
     yield f'<div class="pair">{figure("pointwise")}{figure("running")}</div>'
     yield "<h2>Mixing weights</h2>"
     yield _aside("Weights for mixing predictions. They are not probabilities that a model is true.")
-    yield html.table(comparison.mixing_weights(ranking))
+    yield html.table(mixing_weights(ranking))
 
 
 def _diagnostics(records: Mapping[str, Record]) -> Iterator[str]:
@@ -143,9 +143,9 @@ def _diagnostics(records: Mapping[str, Record]) -> Iterator[str]:
         if rank < _MOST_DETAILED:
             yield f'<div class="pair">{"".join(_model_figures(record))}</div>'
         if record.has_log_score:
-            yield f"<h3>Most influential {unit_noun(record.plan)}s</h3>"
+            yield f"<h3>Most influential {record.plan.unit_noun}s</h3>"
             yield _aside("Influence is how many nats a score falls when its data are held out.")
-            yield html.table(comparison.influential(record))
+            yield html.table(influential(record))
         yield "</details>"
 
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayescv.comparison import Loss, Ranking, elpd_se, expected_loss, judge, unit_noun
+from bayescv.comparison import Loss, Ranking, as_loss
+from bayescv.comparison.estimates import elpd_se, expected_loss
+from bayescv.comparison.verdict import judge
 from bayescv.errors import listing
 from bayescv.records import Plan, Record
 from bayescv.records.dependence import reciprocity
@@ -53,7 +55,7 @@ def of_result(record: Record) -> Summary:
         row = {"elpd": record.elpd, "se": elpd_se(record), "mcse": record.mcse}
         row["p_eff"] = record.p_eff
     else:
-        mean = expected_loss(record, default_loss(record))
+        mean = expected_loss(record, as_loss(default_loss(record)))
         title += f" by {mean.loss.title}"
         row = {"loss": mean.value, "se": mean.se, "mcse": mean.mcse}
     row |= {"refitted": record.n_refitted, "reliable": record.reliable}
@@ -73,7 +75,7 @@ def of_comparison(ranking: Ranking) -> Summary:
     """Summarise a comparison under its own loss."""
     plan, records, table = ranking.plan, ranking.records, ranking.overview
     title = f"Comparison of {_count(len(records), 'model')} ({plan.design})"
-    noun, legend = unit_noun(plan), ""
+    noun, legend = plan.unit_noun, ""
     if ranking.is_log:
         table = table.rename(columns={"bayes_factor": f"bayes_factor/{noun}"})
         if plan.n_units > 1:
@@ -101,7 +103,7 @@ def of_comparison(ranking: Ranking) -> Summary:
 
 def glossary(ranking: Ranking) -> dict[str, str]:
     """Explain each column that the display of a comparison can have."""
-    noun, is_log = unit_noun(ranking.plan), ranking.is_log
+    noun, is_log = ranking.plan.unit_noun, ranking.is_log
     total = "elpd" if is_log else "loss"
     return {
         "elpd": f"the held-out log predictive density, summed over {noun}s (higher is better)",
@@ -153,19 +155,15 @@ def with_choice(compared: Summary, chosen: str, rule: str) -> Summary:
     return replace(compared, conclusion=f"{compared.conclusion} {sentence}".strip())
 
 
-def of_search(compared: Summary, added: Mapping[str, str], chosen: str, rule: str) -> Summary:
+def of_search(compared: Summary, added: Mapping[str, str]) -> Summary:
     """Show a comparison as the path of a search, with no verdict on its flattered scores."""
     table = compared.table.loc[list(added)].filter(regex="^(?!bayes_factor|p_best)")
-    return with_choice(
-        replace(
-            compared,
-            title=f"Forward search. {compared.title}",
-            table=table.set_axis([f"+ {term}" if term else "no terms" for term in added.values()]),
-            legend="Each row adds its term to those above it.",
-            conclusion="",
-        ),
-        chosen,
-        rule,
+    return replace(
+        compared,
+        title=f"Forward search. {compared.title}",
+        table=table.set_axis([f"+ {term}" if term else "no terms" for term in added.values()]),
+        legend="Each row adds its term to those above it.",
+        conclusion="",
     )
 
 
@@ -196,17 +194,17 @@ def _given(record: Record) -> tuple[str, ...]:
 
 def folds_sentence(plan: Plan) -> str:
     """Say how many units are predicted, and from how many rows."""
-    units, n_rows = _count(plan.n_units, unit_noun(plan)), int(plan.usable.sum())
+    units, n_rows = _count(plan.n_units, plan.unit_noun), int(plan.usable.sum())
     if plan.cluster is not None:
         units += f" in {_count(len(np.unique(plan.cluster)), 'group')}"
     training = f"{_span(plan.train_sizes)} of the {n_rows:,} rows"
+    verb = "is" if plan.n_units == 1 else "are"
     if plan.n_folds == 1:
-        return f"{units} {'is' if plan.n_units == 1 else 'are'} predicted from {training}."
+        return f"{units} {verb} predicted from {training}."
     if plan.predicts == "future":
         return f"Each of {units} is made from {training}."
     if plan.leaves_one_out and plan.n_folds == plan.n_units:
         return f"Each of {units} is predicted from the other {_span(plan.train_sizes)} rows."
-    verb = "is" if plan.n_units == 1 else "are"
     return f"{units} {verb} predicted in {plan.n_folds:,} folds, each trained on {training}."
 
 

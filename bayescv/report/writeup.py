@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from bayescv.comparison import Ranking, SurvivalBrier, unit_noun
+from bayescv.comparison import Ranking, SurvivalBrier
 from bayescv.errors import listing
 from bayescv.records import Record
 from bayescv.report import summary
@@ -134,7 +134,7 @@ def _design(ranking: Ranking) -> Iterator[str]:
     if ranking.is_log:
         yield (
             "The criterion was the expected log predictive density (elpd), estimated by the sum "
-            f"of the held-out log densities of the {unit_noun(plan)}s."
+            f"of the held-out log densities of the {plan.unit_noun}s."
         )
     else:
         of = f" for {ranking.loss.response}" if ranking.loss.response else ""
@@ -164,9 +164,8 @@ def _computation(ranking: Ranking) -> Iterator[str]:
         )
     if (mcse := max(record.mcse for record in records)) > 0:
         yield f"The largest Monte Carlo standard error of a model's elpd was {mcse:.2g}."
-    if unreliable := [
-        repr(name) for name, record in ranking.records.items() if not record.reliable
-    ]:
+    if not ranking.reliable:
+        unreliable = [repr(name) for name, each in ranking.records.items() if not each.reliable]
         yield f"The scores of {listing(unreliable)} failed their diagnostics and are unreliable."
 
 
@@ -186,7 +185,7 @@ def _errors(ranking: Ranking) -> Iterator[str]:
             "equal-weighted cosine estimator (Lazarus et al. 2018)."
         )
     else:
-        between = "groups" if plan.predicts == "group" else f"{unit_noun(plan)}s"
+        between = "groups" if plan.predicts == "group" else f"{plan.unit_noun}s"
         yield f"Standard errors were estimated from the variation between {between}."
     if any(record.dependence is not None for record in ranking.records.values()):
         yield (

@@ -10,16 +10,19 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayescv import comparison, storage
-from bayescv.comparison import (
+from bayescv import storage
+from bayescv.comparison import Loss, LossLike, as_loss, check_comparable, check_same_folds
+from bayescv.comparison.predictions import LEVELS, mix, new_predictions
+from bayescv.comparison.ranking import (
     BayesFactor,
-    Loss,
-    LossLike,
     Ranking,
-    StackedScore,
-    Verdict,
+    bayes_factor,
+    bayes_factors,
+    by_subgroup,
+    naming,
 )
-from bayescv.comparison.predictions import LEVELS
+from bayescv.comparison.verdict import Verdict, judge
+from bayescv.comparison.weights import StackedScore, mixing_weights, stacked_record, stacked_score
 from bayescv.errors import BayesCVError, listing, require
 from bayescv.report import summary, writeup
 from bayescv.results.result import CVResult, Displayed
@@ -52,8 +55,9 @@ class Comparison(Displayed):
         _check_results(results)
         records = {name: result.record for name, result in results.items()}
         observed = {name: record.observed for name, record in records.items()}
-        comparison.check_comparable(observed, by_log_score=comparison.as_loss(loss).name == "log")
-        comparison.check_same_folds({name: record.plan for name, record in records.items()})
+        loss = as_loss(loss)
+        check_comparable(observed, by_log_score=loss.name == "log")
+        check_same_folds({name: record.plan for name, record in records.items()})
         vars(self).update(_ranking=Ranking(records, loss), _results=dict(results))
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -82,7 +86,7 @@ class Comparison(Displayed):
     @property
     def decisive(self) -> bool:
         """Whether the best model clearly beats every other, and every result is reliable."""
-        return self._verdict.decisive
+        return self.grade == "clear"
 
     @property
     def verdict(self) -> str:
@@ -107,7 +111,7 @@ class Comparison(Displayed):
     @property
     def reliable(self) -> bool:
         """Whether every model's result passed its checks."""
-        return all(record.reliable for record in self._ranking.records.values())
+        return self._ranking.reliable
 
     @property
     def pointwise(self) -> pd.DataFrame:
@@ -118,7 +122,7 @@ class Comparison(Displayed):
     @property
     def bayes_factors(self) -> pd.DataFrame:
         """Geometric-mean Bayes factors for a unit: ``.loc[j, l]`` above 1 favours ``j``."""
-        return comparison.bayes_factors(self._ranking.records)
+        return bayes_factors(self._ranking.records)
 
     def bayes_factor(self, j: str, l: str, *, level: float = 0.95) -> BayesFactor:
         """Return the Bayes factor of model ``j`` over model ``l``.
@@ -128,7 +132,7 @@ class Comparison(Displayed):
         BayesFactor
             With the geometric mean ``value``, its ``interval`` at ``level``, and ``pointwise``.
         """
-        return comparison.bayes_factor(self._ranking, j, l, level)
+        return bayes_factor(self._ranking, j, l, level)
 
     def rank(
         self,
@@ -163,14 +167,14 @@ class Comparison(Displayed):
             best with ``diff_se``, and ``p_best``. Squared loss adds ``rmse`` and ``r2``.
         """
         require("stacked", stacked, isinstance(stacked, bool | np.bool_), "True or False")
-        chosen = comparison.as_loss(self.loss if loss is None else loss, response)
+        chosen = as_loss(self.loss if loss is None else loss, response)
         records = self._ranking.records
         if chosen == self.loss and lead is None and sample_weight is None and not stacked:
             return self._ranking.table.copy()
         if stacked:
             if "stacked" in records:
                 raise BayesCVError("A model is already named 'stacked'. Give it another name.")
-            records = {**records, "stacked": comparison.stacked_record(self._ranking, chosen)}
+            records = {**records, "stacked": stacked_record(self._ranking, chosen)}
         return Ranking(records, chosen, lead=lead, sample_weight=sample_weight).table
 
     def by(
@@ -191,12 +195,12 @@ class Comparison(Displayed):
             Indexed by subgroup and model, with each subgroup's best model first: the number of
             losses ``n``, the mean ``loss``, and the ``diff`` from that model with ``diff_se``.
         """
-        chosen = comparison.as_loss(self.loss if loss is None else loss, response)
-        return comparison.by_subgroup(self._ranking.records, chosen, labels)
+        chosen = as_loss(self.loss if loss is None else loss, response)
+        return by_subgroup(self._ranking.records, chosen, labels)
 
     def under(self, loss: LossLike, *, response: str | None = None) -> "Comparison":
         """Return the same results compared under another loss, with a verdict of its own."""
-        return Comparison(self.results, comparison.as_loss(loss, response))
+        return Comparison(self.results, as_loss(loss, response))
 
     @property
     def weights(self) -> pd.DataFrame:
@@ -206,7 +210,7 @@ class Comparison(Displayed):
     @cached_property
     def stacked(self) -> StackedScore:
         """The held-out score of the stacked mixture, with weights fitted on other units."""
-        return comparison.stacked_score(self._ranking)
+        return stacked_score(self._ranking)
 
     def predict(
         self, new: pd.DataFrame, weights: str = "stacking", *, levels: ArrayLike = LEVELS
@@ -231,12 +235,10 @@ class Comparison(Displayed):
         shares = pd.Series({self.best: 1.0}) if weights == "best" else self._weights[weights]
         shares, found = shares[~(shares < _LEAST_WEIGHT)], []
         for name in shares.index:
-            try:
+            with naming(name):
                 found.append(self._results[name]._predict(new))
-            except BayesCVError as error:
-                raise BayesCVError(f"Model {name!r}: {error}") from error
-        mixed = comparison.mix([each for each, _ in found], shares.to_numpy() / shares.sum())
-        return comparison.new_predictions(mixed, found[0][1], new.index, levels)
+        mixed = mix([each for each, _ in found], shares.to_numpy() / shares.sum())
+        return new_predictions(mixed, found[0][1], new.index, levels)
 
     def to_arviz(self) -> dict[str, "ELPDData"]:
         """Return every result in the form that ``az.compare`` takes."""
@@ -257,9 +259,9 @@ class Comparison(Displayed):
 
     def plot(self, kind: str | None = None, **options: Any) -> "Figure":
         """Draw one picture of the comparison. An unknown ``kind`` lists the known ones."""
-        from bayescv.report.plots import plot_comparison
+        from bayescv.report.plots.kinds import plot_comparison
 
-        return plot_comparison(self._ranking.records, kind, **{"loss": self.loss, **options})
+        return plot_comparison(self._ranking, kind, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the comparison to a NetCDF file, which `bayescv.load` reads.
@@ -272,15 +274,15 @@ class Comparison(Displayed):
         """Write one self-contained HTML page with the verdict, tables, plots and diagnostics."""
         from bayescv.report.page import write_page
 
-        write_page(path, self._ranking.records, self.loss)
+        write_page(path, self._ranking)
 
     @cached_property
     def _verdict(self) -> Verdict:
-        return comparison.judge(self._ranking)
+        return judge(self._ranking)
 
     @cached_property
     def _weights(self) -> pd.DataFrame:
-        return comparison.mixing_weights(self._ranking)
+        return mixing_weights(self._ranking)
 
     def _summaries(self) -> list[summary.Summary]:
         return [summary.of_comparison(self._ranking)]

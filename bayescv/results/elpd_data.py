@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDData, ELPDDataLFO, ELPDDataLOO, ELPDDataLOOKFold
 
-from bayescv.comparison import elpd_se
+from bayescv.comparison.estimates import elpd_se
 from bayescv.records import Record
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayescv import comparison, storage
-from bayescv.comparison import ExpectedLoss, LossLike, MeanLoss
+from bayescv import storage
+from bayescv.comparison import ExpectedLoss, LossLike, MeanLoss, as_loss, estimates, predictions
 from bayescv.comparison.predictions import COVERAGE_LEVELS, LEVELS
 from bayescv.errors import BayesCVError
 from bayescv.records import Predictive, Record
@@ -74,7 +74,7 @@ class CVResult(Displayed):
     @property
     def se(self) -> float:
         """The standard error of `elpd`, from having only this much data."""
-        return comparison.elpd_se(self.record)
+        return estimates.elpd_se(self.record)
 
     @property
     def mcse(self) -> float:
@@ -104,7 +104,7 @@ class CVResult(Displayed):
     @property
     def complexity(self) -> float:
         """The candidate's own measure of complexity, else `p_eff`."""
-        return comparison.complexity(self.record)
+        return predictions.complexity(self.record)
 
     @property
     def n_refitted(self) -> int:
@@ -124,7 +124,7 @@ class CVResult(Displayed):
     @property
     def predictions(self) -> pd.DataFrame:
         """Each held-out observation ``y``, with its predictive mean and quantiles or classes."""
-        return comparison.predictions(self.record)
+        return predictions.held_out_predictions(self.record, LEVELS)
 
     @property
     def trace(self) -> Any:
@@ -149,7 +149,7 @@ class CVResult(Displayed):
         pandas.DataFrame
             Like `predictions`, with the index of ``new``.
         """
-        return comparison.new_predictions(*self._predict(new), new.index, levels)
+        return predictions.new_predictions(*self._predict(new), new.index, levels)
 
     def _predict(self, new: pd.DataFrame) -> tuple[tuple[Predictive, ...], pd.Series | None]:
         if not isinstance(new, pd.DataFrame) or not len(new) or new.columns.has_duplicates:
@@ -170,7 +170,7 @@ class CVResult(Displayed):
 
     def quantiles(self, levels: ArrayLike) -> pd.DataFrame:
         """Return `predictions` with quantiles of your choice, such as ``[0.025, 0.975]``."""
-        return comparison.predictions(self.record, levels)
+        return predictions.held_out_predictions(self.record, levels)
 
     def survival(self, times: ArrayLike, *, response: str | None = None) -> pd.DataFrame:
         """Return the held-out chance P(T > t) that each row's event comes after each of ``times``.
@@ -178,7 +178,7 @@ class CVResult(Displayed):
         T is the response before any censoring, on its original scale. The table has a row for each
         observation and a column for each time. Chances within 0.001 of 0 or 1 are rounded to it.
         """
-        return comparison.survival_curves(self.record, times, response=response)
+        return predictions.survival_curves(self.record, times, response=response)
 
     def expected_loss(self, loss: LossLike = "log", *, response: str | None = None) -> ExpectedLoss:
         """Return the mean held-out loss, each prediction being the Bayes action for that loss.
@@ -198,14 +198,14 @@ class CVResult(Displayed):
             A float with ``value``, ``se``, ``mcse``, ``rmse``, ``r2``, ``by_fold``, ``by_lead``
             and ``pointwise``. It is for one observation or, for the log loss, for one unit.
         """
-        return comparison.expected_loss(self.record, loss, response=response)
+        return estimates.expected_loss(self.record, as_loss(loss, response))
 
     def training_loss(self, loss: LossLike = "log", *, response: str | None = None) -> MeanLoss:
         """Return the mean loss of the full fit on the rows that it saw, which is optimistic.
 
         The arguments are those of `expected_loss`.
         """
-        return comparison.training_loss(self.record, loss, response=response)
+        return estimates.training_loss(self.record, as_loss(loss, response))
 
     def pit(self, *, response: str | None = None, seed: int = 0) -> pd.Series:
         """Return P(Y <= y) for each held-out observation, randomised by ``seed`` if discrete.
@@ -213,17 +213,17 @@ class CVResult(Displayed):
         The values are uniform when the model is calibrated. That of a censored observation is
         drawn from the tail in which it is known to lie.
         """
-        return comparison.pit(self.record, response=response, seed=seed)
+        return predictions.pit(self.record, response=response, seed=seed)
 
     def coverage(
         self, levels: ArrayLike = COVERAGE_LEVELS, *, response: str | None = None
     ) -> pd.DataFrame:
         """Return the share of held-out observations inside each central predictive interval."""
-        return comparison.coverage(self.record, levels, response=response)
+        return predictions.coverage(self.record, levels, response=response)
 
     def influential(self, n: int = 5) -> pd.DataFrame:
         """Return the ``n`` units whose log score falls most when they are held out."""
-        return comparison.influential(self.record, n)
+        return predictions.influential(self.record, n)
 
     def to_arviz(self) -> "ELPDData":
         """Return the scores as ``az.compare`` and ``az.plot_khat`` take them."""
@@ -233,7 +233,7 @@ class CVResult(Displayed):
 
     def plot(self, kind: str | None = None, **options: Any) -> "Figure":
         """Draw one picture of the result. An unknown ``kind`` lists the known ones."""
-        from bayescv.report.plots import plot_result
+        from bayescv.report.plots.kinds import plot_result
 
         return plot_result(self.record, kind, **options)
 
@@ -241,5 +241,5 @@ class CVResult(Displayed):
         """Write the result to a NetCDF file, which `bayescv.load` reads."""
         storage.save(path, {"model": self.record}, kind="result")
 
-    def _summaries(self) -> list[summary.Summary]:
+    def _summaries(self) -> list[Summary]:
         return [summary.of_result(self.record)]

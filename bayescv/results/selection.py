@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from bayescv import storage
+from bayescv.comparison import Ranking, as_loss
 from bayescv.errors import BayesCVError
 from bayescv.report import summary
 from bayescv.results.comparison import Comparison
@@ -81,13 +82,15 @@ class Selection(Displayed):
 
     def plot(self, kind: str | None = None, **options: Any) -> "Figure":
         """Draw the ``"search"``, which is the default after one, or any plot of `comparison`."""
-        from bayescv.report.plots import plot_search
+        from bayescv.report.plots.kinds import plot_search
 
-        if kind != "search" and (kind is not None or self._added is None):
+        if kind is None and self.is_search:
+            kind = "search"
+        if kind != "search":
             return self.comparison.plot(kind, **options)
         records = {name: self.comparison.results[name].record for name in self.path["model"]}
-        search = (records, self._added or {}, self.best, self.test.record)
-        return plot_search(*search, **{"loss": self.comparison.loss, **options})
+        ranking = Ranking(records, as_loss(options.pop("loss", self.comparison.loss)))
+        return plot_search(ranking, self._added or {}, self.best, self.test.record, **options)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write all but the trace to a NetCDF file, which `bayescv.load` reads."""
@@ -99,8 +102,8 @@ class Selection(Displayed):
     def _summaries(self) -> list[summary.Summary]:
         (compared,), loss = self.comparison._summaries(), self.comparison.loss
         if self._added is not None:
-            compared = summary.of_search(compared, self._added, self.best, self.rule)
-        elif self.best != self.comparison.best:
+            compared = summary.of_search(compared, self._added)
+        if self.is_search or self.best != self.comparison.best:
             compared = summary.with_choice(compared, self.best, self.rule)
         if self._choices:
             return [compared, summary.of_nested(self._choices, self.test.record, loss)]

@@ -1,11 +1,10 @@
 """Validation designs, and their layout on a data set as a plan."""
 
-from bayescv.splits.aside import plan_test, set_aside
 from bayescv.splits.custom import CustomSplit
 from bayescv.splits.design import Design
 from bayescv.splits.folds import Holdout, KFold, LeaveGroupOut, LeaveOneOut
 from bayescv.splits.future import LeaveFutureOut
-from bayescv.splits.planning import as_design, make_plan
+from bayescv.splits.planning import as_design, make_plan, plan_test
 
 __all__ = [
     "CustomSplit",
@@ -18,5 +17,4 @@ __all__ = [
     "as_design",
     "make_plan",
     "plan_test",
-    "set_aside",
 ]

@@ -71,19 +71,13 @@ class CustomSplit(Design):
                 "already used, pass list(splitter.split(...)) instead."
             )
         design = "given splits" if explicit else type(self.splits).__name__
-        return self._lay_out(
-            design, rows, Ragged.of(tests), Ragged.of(omitted), np.array(last_trained)
-        )
-
-    def _lay_out(
-        self, design: str, rows: Rows, tests: Ragged, omitted: Ragged, last_trained: np.ndarray
-    ) -> Plan:
-        ahead = tests.values > last_trained[tests.owners]
-        if self.groups is not None or len(tests) == 1 or not ahead.all():
-            return score_rows(design, rows, tests, omitted=omitted, groups=self.groups)
-        order = np.argsort(last_trained, kind="stable")
-        plan = score_rows(design, rows, tests.take(order), omitted=omitted.take(order))
-        return as_forecast(plan, last_trained[order])
+        tested, unused, last = Ragged.of(tests), Ragged.of(omitted), np.array(last_trained)
+        looks_ahead = (tested.values > last[tested.owners]).all()
+        if self.groups is not None or len(tests) == 1 or not looks_ahead:
+            return score_rows(design, rows, tested, omitted=unused, groups=self.groups)
+        by_origin = np.argsort(last, kind="stable")
+        plan = score_rows(design, rows, tested.take(by_origin), omitted=unused.take(by_origin))
+        return as_forecast(plan, last[by_origin])
 
     def _split(self, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         splitter = copy.deepcopy(self.splits)

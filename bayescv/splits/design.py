@@ -40,8 +40,7 @@ class Design(ABC):
         """
         plan = self._plan_for(X, y, groups)
         for fold in range(plan.n_folds):
-            tested = plan.scored.take(plan.scorings(fold)).values
-            yield np.flatnonzero(plan.train(fold)), np.unique(tested).astype(np.intp)
+            yield np.flatnonzero(plan.train(fold)), np.unique(plan.test_rows(fold)).astype(np.intp)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """Count the folds. The arguments are those of `split`."""

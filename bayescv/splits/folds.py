@@ -100,7 +100,9 @@ class KFold(Design):
                 for _, test in splitter.split(kept, strata, groups)
                 if test.size
             ]
-        return score_rows(self._words(), rows, Ragged.of(tests), groups=self.groups)
+        repeated = "" if self.repeats == 1 else f", repeated {self.repeats} times"
+        design = f"{_adjectives(self)}{self.k}-fold{repeated}"
+        return score_rows(design, rows, Ragged.of(tests), groups=self.groups)
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         """Count the folds, which needs no data."""
@@ -116,12 +118,6 @@ class KFold(Design):
             (True, True): model_selection.StratifiedGroupKFold,
         }[self.stratify is not None, self.groups is not None]
         return kind(self.k, shuffle=True, random_state=_random_state(self.seed))
-
-    def _words(self) -> str:
-        stratified = "" if self.stratify is None else "stratified "
-        grouped = "" if self.groups is None else "grouped "
-        repeated = "" if self.repeats == 1 else f", repeated {self.repeats} times"
-        return f"{stratified}{grouped}{self.k}-fold{repeated}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -206,10 +202,8 @@ class Holdout(Design):
 
     def plan(self, rows: Rows) -> Plan:
         """Lay the design out on a data set."""
-        stratified = "" if self.stratify is None else "stratified "
-        grouped = "" if self.groups is None else "grouped "
         tests = Ragged.of([np.flatnonzero(self.held_out(rows))])
-        return score_rows(f"{stratified}{grouped}holdout", rows, tests, groups=self.groups)
+        return score_rows(f"{_adjectives(self)}holdout", rows, tests, groups=self.groups)
 
     def held_out(self, rows: Rows) -> np.ndarray:
         """Return the mask of the test rows."""
@@ -259,6 +253,11 @@ def share(fraction: float, whole: int, available: int, things: str) -> int:
             f"{things}, and {available:,} are available. Use a smaller fraction."
         )
     return size
+
+
+def _adjectives(design: KFold | Holdout) -> str:
+    stratified = "" if design.stratify is None else "stratified "
+    return stratified if design.groups is None else f"{stratified}grouped "
 
 
 def _random_state(seed: int) -> np.random.RandomState:

@@ -161,7 +161,7 @@ class LeaveFutureOut(Design):
         return origins
 
     def _words(self) -> str:
-        parts = [f"leave-future-out, {self.horizon} step{'s' * (self.horizon > 1)} ahead"]
+        parts = [f"leave-future-out, {self.horizon} step{'s' if self.horizon > 1 else ''} ahead"]
         if self.gap:
             parts.append(f"after a gap of {self.gap}")
         if self.step > 1:

@@ -1,14 +1,19 @@
-"""From any accepted form of ``cv`` to a plan: the rows that each fold trains on and scores."""
+"""From any accepted form of ``cv`` or ``test`` to a plan: the rows that each fold uses."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayescv.records import Plan
+from bayescv.errors import BayesCVError, listing
+from bayescv.records import Plan, Ragged
 from bayescv.splits.custom import CustomSplit
 from bayescv.splits.design import Design
-from bayescv.splits.folds import LeaveOneOut
+from bayescv.splits.folds import Holdout, LeaveGroupOut, LeaveOneOut, share
+from bayescv.splits.future import LeaveFutureOut, Timeline
+from bayescv.splits.layout import as_forecast, check_groups_whole, score_groups, score_rows
 from bayescv.splits.rows import Rows
 
 
@@ -24,35 +29,135 @@ def as_design(cv: Any) -> Design:
 
 
 def make_plan(
-    cv: Any,
-    labels: pd.Index,
-    usable: np.ndarray,
-    *,
-    shape: tuple[int, ...] | None = None,
-    y: np.ndarray | None = None,
-    observed: np.ndarray | None = None,
-    data: pd.DataFrame | None = None,
+    cv: Any, labels: pd.Index, usable: np.ndarray, observed: np.ndarray | None = None, **known: Any
 ) -> Plan:
-    """Lay any form of ``cv`` out on a data set.
+    """Lay any form of ``cv`` out on a data set. None is leave-one-out.
 
-    Parameters
-    ----------
-    cv : Design, splitter, iterable of (train, test), or None
-        None is leave-one-out.
-    labels : pandas.Index
-        The label of each row of the whole data.
-    usable : ndarray of bool
-        Rows that may train or be scored.
-    shape : tuple of int, optional
-        The response's shape, when its cells are the rows.
-    y : ndarray, optional
-        The response by row, for splitters that want it.
-    observed : ndarray of bool, optional
-        The rows with a response, set aside or not, which a fraction is a fraction of. By default,
-        the usable rows and all others whose `y` is not known to be missing.
-    data : pandas.DataFrame, optional
-        The frame whose columns the design may name.
+    The other arguments are the fields of `Rows`. By default, ``observed`` is the usable rows and
+    all others whose ``y`` is not known to be missing.
     """
     if observed is None:
+        y = known.get("y")
         observed = np.ones(len(labels), bool) if y is None else usable | pd.notna(y)
-    return as_design(cv).plan(Rows(labels, usable, observed, shape, y, data))
+    return as_design(cv).plan(Rows(labels, usable, observed, **known))
+
+
+def plan_test(test: Any, cv: Any, labels: pd.Index, usable: np.ndarray, **known: Any) -> Plan:
+    """Lay out the test of a choice that is made by ``cv``: one test set, or several outer folds.
+
+    ``test`` is a fraction, positions, a mask or any design. The rest is as for `make_plan`.
+    """
+    rows = Rows(labels, usable, usable, **known)
+    if _has_folds(test):
+        return _outer_folds(as_design(test), as_design(cv), rows)
+    return _set_aside(test if isinstance(test, Holdout) else Holdout(test), as_design(cv), rows)
+
+
+def _outer_folds(outer: Design, inner: Design, rows: Rows) -> Plan:
+    """Lay out the folds of a test, which must respect the time or the groups of ``inner``."""
+    plan = outer.plan(rows)
+    is_temporal = isinstance(inner, LeaveFutureOut) or (
+        isinstance(inner, CustomSplit) and inner.plan(rows).predicts == "future"
+    )
+    if is_temporal and plan.predicts != "future":
+        raise BayesCVError(
+            "cv is temporal, but the outer folds of test= would train on the future of their test "
+            "rows. Use test=LeaveFutureOut(min_train=..., step=...), or a fraction."
+        )
+    if (groups := getattr(inner, "groups", None)) is not None and plan.predicts != "future":
+        codes = rows.groups(groups)[0]
+        for fold in range(plan.n_folds):
+            if np.isin(codes[plan.test_rows(fold)], codes[plan.train(fold)]).any():
+                raise BayesCVError(
+                    "cv holds out whole groups, but the outer folds of test= split them. Give test "
+                    "the same groups, as in LeaveGroupOut(groups, folds=5)."
+                )
+    return plan
+
+
+def _has_folds(test: Any) -> bool:
+    """Tell a design, a splitter or (train, test) pairs from a fraction, positions or a mask."""
+    if isinstance(test, list | tuple) and test and isinstance(test[0], list | tuple):
+        return len(test[0]) == 2 and all(map(np.ndim, test[0]))
+    is_splitter = hasattr(test, "split") and not isinstance(test, Holdout | str | bytes)
+    return is_splitter or isinstance(test, Iterator)
+
+
+def _set_aside(holdout: Holdout, design: Design, rows: Rows) -> Plan:
+    """Make the one-fold plan that scores a test set, in the kind of unit that ``design`` scores.
+
+    The test set is whole groups when the design is grouped. When it is temporal, the test set is
+    the latest times, with the design's gap and rolling window.
+    """
+    if isinstance(design, LeaveFutureOut):
+        return _last_windows(holdout, design.timeline(rows), design)
+    if (groups := getattr(design, "groups", None)) is not None:
+        return _whole_groups(holdout, rows, groups, joint=isinstance(design, LeaveGroupOut))
+    if isinstance(design, CustomSplit) and (folds := design.plan(rows)).predicts == "future":
+        return _last_rows(holdout, Timeline(rows, np.arange(len(rows)), rows.labels), folds)
+    return replace(holdout.plan(rows), design="test set")
+
+
+def _whole_groups(holdout: Holdout, rows: Rows, groups: Any, *, joint: bool) -> Plan:
+    if holdout.groups is None:
+        holdout = replace(holdout, groups=groups)
+    test = holdout.held_out(rows)
+    check_groups_whole(rows, groups, rows.usable & ~test, test)
+    if joint:
+        numbers = np.unique(rows.groups(groups)[0][test])
+        return score_groups("test set", rows, Ragged.of([numbers]), groups)
+    return score_rows("test set", rows, Ragged.of([np.flatnonzero(test)]), groups=groups)
+
+
+def _last_windows(holdout: Holdout, line: Timeline, design: LeaveFutureOut) -> Plan:
+    start = _first_time(holdout, line)
+    starts = np.arange(start, line.end, design.horizon)
+    starts = starts[line.count(starts, np.minimum(starts + design.horizon, line.end)) > 0]
+    omitted = _untrained(line, start, design.gap, design.window)
+    origins = np.full(len(starts), start - design.gap)
+    return line.forecasts("test set", starts, design.horizon, origins, omitted)
+
+
+def _last_rows(holdout: Holdout, line: Timeline, folds: Plan) -> Plan:
+    """Score the last rows one by one, with the gap and the window of a splitter's last fold."""
+    start, last = _first_time(holdout, line), folds.n_folds - 1
+    trained = np.flatnonzero(folds.train(last))
+    gap = int(line.count(trained[-1] + 1, folds.test_rows(last).min()))
+    window = trained[-1] + 1 - trained[0] if trained[0] > line.rows.kept[0] else None
+    tests = Ragged.of([line.between(start, line.end)])
+    plan = score_rows("test set", line.rows, tests, omitted=_untrained(line, start, gap, window))
+    return as_forecast(plan, np.array([start - gap - 1]))
+
+
+def _untrained(line: Timeline, start: int, gap: int, window: int | None) -> Ragged:
+    """List the rows before a test set that lie in the gap, or before the rolling window."""
+    origin = max(start - gap, 0)
+    first = max(origin - (window or origin), 0)
+    if not len(line.between(first, origin)):
+        raise BayesCVError(
+            f"The test set starts after {start} times, which leaves no response to train on with "
+            f"gap={gap} and window={window}. Set fewer times aside."
+        )
+    return Ragged.of([np.append(line.between(0, first), line.between(origin, start))])
+
+
+def _first_time(holdout: Holdout, line: Timeline) -> int:
+    """Find the first time of the test set, which must follow all the training data."""
+    rows = line.rows
+    if holdout.stratify is not None or holdout.groups is not None:
+        raise BayesCVError(
+            "cv is temporal, so the test set is the end of the data and cannot be stratified or "
+            "grouped. Give test as a plain fraction."
+        )
+    if isinstance(holdout.test, float):
+        times = np.unique(line.rank[rows.usable])
+        return int(times[-share(holdout.test, len(times), len(times), "times")])
+    test = holdout.held_out(rows)
+    early = test & (line.rank <= line.rank[rows.usable & ~test].max())
+    if early.any():
+        raise BayesCVError(
+            f"cv is temporal, but test rows {listing(rows.labels[early])} are not later than every "
+            "training row, so the model would see their future. Set the last times aside, or give "
+            "a fraction."
+        )
+    return int(line.rank[test].min())

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayescv.errors import BayesCVError, listing
+from bayescv.records import is_positional
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,20 +146,16 @@ class Rows:
         """Match a Series by label where its index holds the model's labels, else by position."""
         index, labels = values.index, self.labels
         # Labels 0, 1, 2, ... only count the rows, whatever index the user's sorted frame has.
-        if index.equals(labels) or _counts_rows(labels) or index.nlevels != labels.nlevels:
+        if index.equals(labels) or is_positional(labels) or index.nlevels != labels.nlevels:
             return values
         if not labels.isin(index).all():
             return values
         if index.is_unique:
             positions = index.get_indexer(labels)
-            if not _counts_rows(index) or (np.diff(positions) > 0).all():
+            if not is_positional(index) or (np.diff(positions) > 0).all():
                 return values.iloc[positions]
         raise BayesCVError(
             f"{name} is a Series whose index has the model's row labels in another order, and it "
             "is unclear whether to match them by label or by position. Put it in the model's "
             f"order ({listing(labels[:3])}, ...) and pass its .to_numpy()."
         )
-
-
-def _counts_rows(index: pd.Index) -> bool:
-    return index.equals(pd.RangeIndex(len(index)))

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from bayescv.comparison import effective_pit_size
+from bayescv.comparison.predictions import effective_pit_size
 from bayescv.splits import KFold, LeaveFutureOut, LeaveGroupOut
 from bayescv.teaching import ConjugateRegression
 from tests.comparison.builders import classes, numbers, plan_of, predicting, scored

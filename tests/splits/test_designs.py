@@ -15,7 +15,7 @@ from bayescv.splits import (
     LeaveGroupOut,
     LeaveOneOut,
     make_plan,
-    set_aside,
+    plan_test,
 )
 
 N = 20
@@ -232,7 +232,7 @@ def test_a_coordinate_of_dates_is_the_default_time():
 
 def test_train_validate_test_is_50_25_25():
     labels, usable = everything(100)
-    test = set_aside(0.25, Holdout(0.25), labels, usable)
+    test = plan_test(0.25, Holdout(0.25), labels, usable)
     rest = make_plan(Holdout(0.25), labels, test.train(0))
     assert (rest.train_sizes.tolist(), rest.n_units, test.n_units) == ([50], 25, 25)
 
@@ -241,21 +241,21 @@ def test_train_validate_test_is_50_25_25():
     "cv", [LeaveFutureOut(5, gap=3, window=4), sk.TimeSeriesSplit(2, gap=3, max_train_size=4)]
 )
 def test_the_test_set_keeps_the_gap_and_the_window(cv):
-    test = set_aside(0.25, cv, *everything())
+    test = plan_test(0.25, cv, *everything())
     assert np.flatnonzero(test.train(0)).tolist() == [8, 9, 10, 11]
     assert (test.labels.tolist(), test.lead.tolist()) == ([15, 16, 17, 18, 19], [4, 5, 6, 7, 8])
     with pytest.raises(BayesCVError, match="no response to train on"):
-        set_aside(0.9, cv, *everything())
+        plan_test(0.9, cv, *everything())
 
 
 def test_the_test_set_has_the_units_of_the_design():
-    by_group = set_aside(0.4, LeaveGroupOut(GROUPS), *everything())
+    by_group = plan_test(0.4, LeaveGroupOut(GROUPS), *everything())
     assert by_group.scored.sizes.tolist() == [4, 4]
-    by_row = set_aside(0.4, KFold(2, groups=GROUPS), *everything())
+    by_row = plan_test(0.4, KFold(2, groups=GROUPS), *everything())
     assert (by_row.n_units, len(set(by_row.cluster))) == (8, 2)
-    windows = set_aside(0.25, LeaveFutureOut(5, horizon=2), *everything())
+    windows = plan_test(0.25, LeaveFutureOut(5, horizon=2), *everything())
     assert (windows.labels.tolist(), windows.lead.tolist()) == ([15, 17, 19], [1, 2, 3, 4, 5])
-    assert set_aside(0.1, sk.TimeSeriesSplit(), *everything()).labels.tolist() == [18, 19]
+    assert plan_test(0.1, sk.TimeSeriesSplit(), *everything()).labels.tolist() == [18, 19]
 
 
 @pytest.mark.parametrize(
@@ -271,7 +271,7 @@ def test_the_test_set_has_the_units_of_the_design():
 )
 def test_a_leaking_test_set_is_refused(test, cv, message):
     with pytest.raises(BayesCVError, match=message):
-        set_aside(test, cv, *everything())
+        plan_test(test, cv, *everything())
 
 
 @pytest.mark.parametrize(

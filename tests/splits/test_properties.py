@@ -13,7 +13,7 @@ from bayescv.splits import (
     LeaveGroupOut,
     LeaveOneOut,
     make_plan,
-    set_aside,
+    plan_test,
 )
 
 DESIGNS = {
@@ -72,7 +72,7 @@ def check_no_leak(plan, data):
 def test_every_fold_partitions_the_usable_rows_and_repeats(name, seed):
     data, usable = sample(seed)
     cv = DESIGNS[name](data)
-    test = set_aside(0.2, cv, data.index, usable)
+    test = plan_test(0.2, cv, data.index, usable)
     rest = make_plan(cv, data.index, test.train(0), observed=usable)
     for plan, rows in (test, usable), (rest, test.train(0)):
         check_contract(plan, rows)

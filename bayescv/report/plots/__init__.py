@@ -1,5 +1,1 @@
-"""Pictures of results and comparisons. Importing this loads Matplotlib, but not pyplot."""
-
-from bayescv.report.plots.kinds import plot_comparison, plot_result, plot_search
-
-__all__ = ["plot_comparison", "plot_result", "plot_search"]
+"""Pictures of results and comparisons. These modules load Matplotlib, but not pyplot."""

@@ -15,9 +15,11 @@ from bayescv.report.text import printable
 type Size = tuple[float, float]
 
 WIDTH = 7.0  # Inches: the text width of a page.
+HEIGHT, HEIGHT_WITH_LEGEND = 4.0, 4.3  # A legend takes one line below the axes.
 BLUE, ORANGE, GREY, PALE = "#2a6fb0", "#d9730d", "#666666", "#d9dde2"
 _LINE = 0.06  # The height of a line of text, as a share of the axes.
 _LETTER = 0.014  # The width of a letter, likewise.
+# The thin line from a name to its point.
 _LEADER = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 3}
 
 
@@ -40,7 +42,7 @@ class Picture(Figure):
 
 def new_axes() -> Axes:
     """Return the only axes of a new figure."""
-    ax = Picture((WIDTH, 4.0), layout="constrained").add_subplot()
+    ax = Picture((WIDTH, HEIGHT), layout="constrained").add_subplot()
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -127,6 +129,7 @@ def legend(ax: Axes, handles: list[Any] | None = None) -> None:
     """Put the legend below our own figure, where it hides nothing, or inside a user's axes."""
     entries = handles or ax.get_legend_handles_labels()[0]
     if isinstance(ax.figure, Picture):
+        ax.figure.set_figheight(HEIGHT_WITH_LEGEND)
         ax.figure.legend(
             handles=entries, loc="outside lower center", ncols=4, frameon=False, fontsize="small"
         )

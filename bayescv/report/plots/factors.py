@@ -9,7 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from bayescv.comparison import BayesFactor, Ranking, bayes_factor, bayes_factors, unit_noun
+from bayescv.comparison.ranking import BayesFactor, Ranking, bayes_factor, bayes_factors
 from bayescv.comparison.uncertainty import clusters, sampling_covariance
 from bayescv.errors import BayesCVError, listing
 from bayescv.records import Plan
@@ -18,7 +18,6 @@ from bayescv.report.plots.canvas import (
     BLUE,
     GREY,
     ORANGE,
-    WIDTH,
     Size,
     density,
     distinct,
@@ -59,7 +58,7 @@ def matrix(ax: Axes, ranking: Ranking) -> Size:
         bar.set_ticks([-1, 0, 1], labels=[_factor_text(np.exp(s * reach), 3) for s in (-1, 0, 1)])
     ax.spines[:].set_visible(False)
     ax.tick_params(length=0)
-    ax.set_title(f"Bayes factor per {unit_noun(ranking.plan)}")
+    ax.set_title(f"Bayes factor per {ranking.plan.unit_noun}")
     ax.set_xlabel("above 1 (blue): the row's model predicts better")
     return min(4.6 + 0.35 * n, 8) + 0.05 * max(map(len, names)), min(1.8 + 0.35 * n, 8)
 
@@ -71,7 +70,7 @@ def pointwise(
     models: Sequence[str] | None = None,
     against: ArrayLike | None = None,
     extremes: int = 4,
-) -> Size:
+) -> None:
     """Draw each unit's Bayes factor for one pair of models, and name the most extreme."""
     factor, plan = _pair(ranking, models), ranking.plan
     logs = factor.log_pointwise.to_numpy()
@@ -88,9 +87,8 @@ def pointwise(
     name_extremes(ax, x, logs, np.abs(logs), plan.labels, extremes)
     ax.set_ylabel("log Bayes factor (nats)")
     overall = formatted(pd.DataFrame({"bayes_factor": [factor.value]})).iloc[0, 0]
-    ax.set_title(f"Bayes factor of each {unit_noun(plan)}: geometric mean {overall}")
+    ax.set_title(f"Bayes factor of each {plan.unit_noun}: geometric mean {overall}")
     legend(ax, handles)
-    return WIDTH, 4.3
 
 
 def running(ax: Axes, ranking: Ranking, *, models: Sequence[str] | None = None) -> None:
@@ -124,7 +122,7 @@ def running(ax: Axes, ranking: Ranking, *, models: Sequence[str] | None = None) 
     sequence = "time order" if plan.predicts == "future" else "random order"
     ax.set(
         title=f"Running Bayes factor, with its 95% band\n{first} over {second}",
-        xlabel=f"{unit_noun(plan)}s scored, in {sequence}",
+        xlabel=f"{plan.unit_noun}s scored, in {sequence}",
         ylabel="geometric mean",
     )
 

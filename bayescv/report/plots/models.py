@@ -1,13 +1,17 @@
-"""Every model of a comparison side by side."""
+"""Every model of a comparison, or of a search, side by side."""
+
+from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from bayescv import comparison
-from bayescv.comparison import Ranking, training_loss
+from bayescv.comparison import Ranking, predictions
+from bayescv.comparison.estimates import expected_loss, training_loss
+from bayescv.records import Record
 from bayescv.report.plots.canvas import (
     BLUE,
     GREY,
+    HEIGHT_WITH_LEGEND,
     ORANGE,
     WIDTH,
     Size,
@@ -63,10 +67,10 @@ def _spread_the_leaders(ax: Axes, reach: np.ndarray) -> None:
         ax.set_xlabel(f"{ax.get_xlabel()}\nlogarithmic beyond {near:,g}")
 
 
-def complexity(ax: Axes, ranked: Ranking) -> Size:
+def complexity(ax: Axes, ranked: Ranking) -> None:
     """Draw the loss on training and on held-out data against each model's complexity."""
     records = list(ranked.records.values())
-    x = np.array([comparison.complexity(record) for record in records], dtype=float)
+    x = np.array([predictions.complexity(record) for record in records], dtype=float)
     held_out, error = ranked.table[["loss", "diff_se"]].to_numpy().T
     training = np.array([training_loss(record, ranked.loss) for record in records])
     order = np.argsort(x, kind="stable")
@@ -97,4 +101,28 @@ def complexity(ax: Axes, ranked: Ranking) -> Size:
         ylabel=f"mean {plain(ranked.loss.title, 40)}",
     )
     legend(ax)
-    return WIDTH, 4.3
+
+
+def search(ax: Axes, ranked: Ranking, added: Mapping[str, str], chosen: str, test: Record) -> Size:
+    """Draw the loss of the best model of each size, beside the honest loss of the search."""
+    names = list(added)
+    loss, error = ranked.table.loc[names, ["loss", "diff_se"]].to_numpy().T
+    sizes = np.array([ranked.records[name].complexity for name in names], int)
+    ax.errorbar(sizes, loss, error, fmt="o-", color=BLUE, lw=1, label="± 1 paired standard error")
+    shown, at = pin_infinite(ax, sizes, loss, BLUE), names.index(chosen)
+    ax.scatter(sizes[at], shown[at], 160, facecolors="none", edgecolors=ORANGE, label="chosen")
+    # Log scores of a row, a group and a forecast window cannot share an axis.
+    units = {(p.unit_noun, p.scores_single_rows) for p in (ranked.plan, test.plan)}
+    if len(units) == 1 or not ranked.is_log:
+        tested = expected_loss(test, ranked.loss)
+        label = "nested estimate" if test.plan.n_folds > 1 else "test set"
+        ax.axhline(tested, color=GREY, linestyle="--", linewidth=1, label=label)
+    labels = [f"+ {plain(term, 20)}" if term else "none" for term in added.values()]
+    ax.set_xticks(sizes, labels, rotation=45, ha="right", rotation_mode="anchor")
+    ax.set(
+        title="The best model of each size",
+        xlabel="terms, in the order in which they were added",
+        ylabel=f"mean held-out {plain(ranked.loss.title, 40)}",
+    )
+    legend(ax)
+    return max(WIDTH, 0.25 * len(names)), HEIGHT_WITH_LEGEND

@@ -10,7 +10,6 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from pandas.api.types import is_datetime64_any_dtype, is_integer_dtype, is_numeric_dtype
 
-from bayescv.comparison import unit_noun
 from bayescv.comparison.evaluation import as_column
 from bayescv.errors import BayesCVError
 from bayescv.records import Record
@@ -33,7 +32,7 @@ def of_units(record: Record, against: ArrayLike | None) -> pd.Series:
     """Return a covariate, given by row or by unit, with one value for each unit."""
     plan = record.plan
     if against is None:
-        return of_labels(plan.labels, unit_noun(plan))
+        return of_labels(plan.labels, plan.unit_noun)
     values = as_column(record, against, "against")
     if len(values) != len(plan.usable):
         return values
@@ -42,8 +41,8 @@ def of_units(record: Record, against: ArrayLike | None) -> pd.Series:
         return by_unit.mean()
     if (by_unit.nunique() > 1).any():
         raise BayesCVError(
-            f"against changes within a {unit_noun(plan)}, and only numbers can be averaged. Give "
-            f"one value for each of the {plan.n_units:,} {unit_noun(plan)}s."
+            f"against changes within a {plan.unit_noun}, and only numbers can be averaged. Give "
+            f"one value for each of the {plan.n_units:,} {plan.unit_noun}s."
         )
     return by_unit.first()
 

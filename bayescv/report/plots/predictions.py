@@ -1,6 +1,5 @@
 """Held-out predictions beside what was observed, and whether they are calibrated."""
 
-from dataclasses import replace
 from functools import cache
 from math import ceil
 
@@ -11,9 +10,8 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
-from bayescv import comparison
-from bayescv.comparison.evaluation import choose
-from bayescv.comparison.predictions import by_observation
+from bayescv.comparison import predictions as held_out
+from bayescv.comparison.losses import choose
 from bayescv.comparison.survival import follow_up, kaplan_meier
 from bayescv.errors import BayesCVError, listing
 from bayescv.records import Predictive, Record, Response
@@ -23,8 +21,6 @@ from bayescv.report.plots.canvas import (
     GREY,
     ORANGE,
     PALE,
-    WIDTH,
-    Size,
     density,
     dot,
     legend,
@@ -33,7 +29,7 @@ from bayescv.report.plots.canvas import (
 
 _MOST_INTERVALS = 1000  # More bars than pixels add only to the size of the file.
 _MOST_CLASSES = 8  # As many lines as can be told apart by colour.
-_GRID = np.linspace(0, 1, 101)
+_GRID = np.linspace(0, 1, 101)  # Where the PIT values' distribution is drawn: at every percent.
 
 
 def predictions(
@@ -43,7 +39,7 @@ def predictions(
     response: str | None = None,
     against: ArrayLike | None = None,
     lead: int | None = None,
-) -> Size:
+) -> None:
     """Draw observations on their held-out 90% intervals, or frequencies on class probabilities."""
     predictive = choose(record.held_out, response, "A plot of predictions")
     name, classes = predictive.response.name, predictive.response.classes
@@ -53,7 +49,7 @@ def predictions(
     if classes and against is not None:
         raise BayesCVError(f"against is for a numeric response, and {name!r} has classes.")
     if classes:
-        class_frequencies(ax, table, predictive.response)
+        _class_frequencies(ax, table, predictive.response)
     else:
         _numbers(ax, record, table, against)
         ax.set_ylabel(plain(name, 40))
@@ -63,13 +59,12 @@ def predictions(
                 _count_scale(ax, "x", ax.dataLim.x1)
     if lead is not None:
         ax.set_title(f"{ax.get_title()}, {lead} ahead")
-    return WIDTH, 4.3
 
 
 def _table(record: Record, predictive: Predictive, lead: int | None) -> pd.DataFrame:
     """Return one prediction of each observation: that of the given lead, else of the shortest."""
-    table = comparison.predictions(replace(record, held_out=(predictive,)), (0.05, 0.5, 0.95))
-    rows = by_observation(record, predictive, {"row": predictive.row})["row"]
+    table = held_out.prediction_table(record, predictive, [0.05, 0.5, 0.95])
+    rows = held_out.by_observation(record, predictive, {"row": predictive.row})["row"]
     table = table.assign(row=rows.to_numpy(int)).reset_index(drop=True)
     leads = sorted(set(table.get("lead", [])))
     if lead is not None and lead not in leads:
@@ -90,7 +85,8 @@ def _numbers(ax: Axes, record: Record, table: pd.DataFrame, against: ArrayLike |
     if against is None and record.plan.predicts != "future":
         x = centre
         ax.set_xlabel(f"held-out predictive {statistic}")
-        ax.plot(*[[np.nanmin(x), np.nanmax(x)]] * 2, color=BLUE, linewidth=1, zorder=3)
+        ends = [np.nanmin(x), np.nanmax(x)]
+        ax.plot(ends, ends, color=BLUE, linewidth=1, zorder=3)
     else:
         covariate = _times(record) if against is None else positions.of_rows(record, against)
         x = positions.lay_out(ax, covariate.iloc[table["row"]])
@@ -104,7 +100,8 @@ def _numbers(ax: Axes, record: Record, table: pd.DataFrame, against: ArrayLike |
     few = np.argsort(x)[:: ceil(len(x) / _MOST_INTERVALS)]
     style = {"color": "#b5cfe8", "linewidth": np.clip(200 / len(few), 0.8, 3), "zorder": 1}
     handles.append(ax.vlines(x[few], low[few], high[few], label="90% interval", **style))
-    outside, seen = (y < low) | (y > high), ~np.asarray(table.get("censored", y < -np.inf))
+    outside = (y < low) | (y > high)
+    seen = ~table["censored"].to_numpy() if "censored" in table else np.ones(len(y), bool)
     for side, color, label in [(~outside, GREY, "inside"), (outside, ORANGE, "outside")]:
         ax.scatter(x[side & seen], y[side & seen], color=color, **density(len(x)))
         handles.append(dot(color, f"observed {label} ({np.mean(side & seen):.0%})"))
@@ -144,16 +141,16 @@ def _times(record: Record) -> pd.Series:
 
 def survival(
     ax: Axes, record: Record, *, response: str | None = None, by: ArrayLike | None = None
-) -> Size:
+) -> None:
     """Draw the mean of the held-out survival curves on the Kaplan-Meier estimate, by subgroup."""
     predictive = choose(record.held_out, response, "A plot of survival")
     if predictive.censored[0].any():
         raise BayesCVError("The Kaplan-Meier estimate cannot use left-censored rows. Plot 'pit'.")
     times, is_censored = follow_up(predictive)
     grid = np.linspace(min(times.min(), 0), times.max(), 101)
-    curves = comparison.survival_curves(record, grid, response=response).to_numpy()
+    curves = held_out.survival_curves(record, grid, response=response).to_numpy()
     entries = {"time": times, "censored": is_censored, "row": predictive.row}
-    table = by_observation(record, predictive, entries).reset_index(drop=True)
+    table = held_out.by_observation(record, predictive, entries).reset_index(drop=True)
     labels = pd.Series("all", range(len(record.observed.labels)))
     if by is not None:
         labels = positions.of_rows(record, by)
@@ -174,15 +171,14 @@ def survival(
         ylim=(0, 1.02),
     )
     legend(ax, handles)
-    return WIDTH, 4.3
 
 
-def pit(ax: Axes, record: Record, *, response: str | None = None) -> Size:
+def pit(ax: Axes, record: Record, *, response: str | None = None) -> None:
     """Draw how far the held-out PIT values are from uniform, in ArviZ's simultaneous band."""
     from arviz_stats import ecdf_utils
 
-    values = comparison.pit(record, response=response).dropna().to_numpy()
-    n, inner = comparison.effective_pit_size(record, response=response), _GRID[1:-1]
+    values = held_out.pit(record, response=response).dropna().to_numpy()
+    n, inner = held_out.effective_pit_size(record, response=response), _GRID[1:-1]
     band = ecdf_utils.get_pointwise_confidence_band(_pointwise_level(min(n, 1000)), n, inner)
     low, high = np.pad(np.array(band) - inner, [(0, 0), (1, 1)])
     label = "95% band if calibrated"
@@ -199,7 +195,6 @@ def pit(ax: Axes, record: Record, *, response: str | None = None) -> Size:
         xlim=(0, 1),
     )
     legend(ax)
-    return WIDTH, 4.3
 
 
 @cache
@@ -210,7 +205,7 @@ def _pointwise_level(n: int) -> float:
     return simulate_confidence_bands(n, 1, _GRID[1:-1], 0.95, 1000, np.random.default_rng(0))
 
 
-def class_frequencies(ax: Axes, table: pd.DataFrame, response: Response) -> None:
+def _class_frequencies(ax: Axes, table: pd.DataFrame, response: Response) -> None:
     """Draw how often each class occurred, in bins of its held-out probability."""
     n_bins = int(np.clip(np.sqrt(len(table)) // 2, 2, 12))
     common = table["y"].value_counts().index[:_MOST_CLASSES].astype(int).sort_values()

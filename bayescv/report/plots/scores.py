@@ -13,7 +13,6 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from bayescv.comparison import unit_noun
 from bayescv.comparison.losses import Log
 from bayescv.comparison.uncertainty import sampling_covariance
 from bayescv.errors import BayesCVError
@@ -44,7 +43,7 @@ def pointwise(
     ax: Axes, record: Record, *, against: ArrayLike | None = None, extremes: int = 3
 ) -> None:
     """Draw each unit's held-out log density, and name the lowest."""
-    Log().check([predictive.response for predictive in record.held_out])
+    Log().check(record.responses)
     elpd = record.pointwise["elpd"].to_numpy()
     covariate = positions.of_units(record, against)
     x = positions.lay_out(ax, covariate)
@@ -52,7 +51,7 @@ def pointwise(
     if handles := category_means(ax, record.plan, covariate, x, elpd):
         legend(ax, handles)
     name_extremes(ax, x, elpd, -elpd, record.plan.labels, extremes)
-    ax.set(title=f"Held-out score of each {unit_noun(record.plan)}", ylabel="log density (nats)")
+    ax.set(title=f"Held-out score of each {record.plan.unit_noun}", ylabel="log density (nats)")
 
 
 def psis(ax: Axes, record: Record, *, extremes: int = 3) -> None:
@@ -73,7 +72,7 @@ def psis(ax: Axes, record: Record, *, extremes: int = 3) -> None:
     leftmost = np.min(exact, where=np.isfinite(exact), initial=ax.get_xlim()[1])
     name_extremes(ax, np.maximum(exact, leftmost), error, np.abs(error), table.index, extremes)
     ax.figure.colorbar(colours, ax=ax, label="Pareto k", ticks=_K_EDGES[1:-1], aspect=30)
-    refitted = f"{len(table):,} of {record.plan.n_units:,} {unit_noun(record.plan)}s"
+    refitted = f"{len(table):,} of {record.plan.n_units:,} {record.plan.unit_noun}s"
     ax.set(
         title=f"Exact against PSIS ({refitted} have both)",
         xlabel="exact held-out log density (nats)",
@@ -160,7 +159,7 @@ def _row_order(plan: Plan) -> tuple[np.ndarray, str]:
 def _strip(plan: Plan, fold: int, order: np.ndarray) -> np.ndarray:
     """Return the roles of evenly spaced rows, always showing at least one that is scored."""
     roles = np.where(plan.train(fold), _TRAINING, _UNUSED)
-    roles[plan.scored.take(plan.scorings(fold)).values] = _SCORED
+    roles[plan.test_rows(fold)] = _SCORED
     roles, n_columns = roles[order], min(len(order), _MOST_COLUMNS)
     strip = roles[np.arange(n_columns) * len(order) // n_columns]
     if _SCORED not in strip:
