@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from bayescv.comparison.distributions import Distributions
 from bayescv.errors import BayesCVError, listing
-from bayescv.records import Predictive, Response
+from bayescv.records import Predictive, Response, is_positional
 
 type Scorer = Callable[[Distributions], np.ndarray]
 
@@ -374,7 +374,7 @@ class CostMatrix(Loss):
                 "A cost matrix needs a row for each true class, a column for each of two or more "
                 f"actions, and a finite number in every cell; got {matrix.tolist()}."
             )
-        labelled = isinstance(table, pd.DataFrame) and not isinstance(table.index, pd.RangeIndex)
+        labelled = isinstance(costs, Mapping) or _has_own_index(costs)
         object.__setattr__(self, "costs", tuple(map(tuple, matrix.tolist())))
         object.__setattr__(self, "classes", tuple(map(str, table.index)) if labelled else None)
         object.__setattr__(self, "response", response)
@@ -403,3 +403,11 @@ class CostMatrix(Loss):
         rows = self.classes or response.classes
         costs = np.array([self.costs[rows.index(label)] for label in response.classes])
         return lambda near: cheapest(near.atoms()[1] @ costs, costs[y.astype(int)])
+
+
+def _has_own_index(costs: Any) -> bool:
+    """Tell whether a table has row labels other than pandas' default of 0, 1, ..."""
+    if not isinstance(costs, pd.DataFrame):
+        return False
+    # pandas also keeps a reversed or shifted run of numbers as a range, and those are labels.
+    return not (isinstance(costs.index, pd.RangeIndex) and is_positional(costs.index))

@@ -118,6 +118,22 @@ def test_cost_rows_are_matched_by_label_and_may_have_extra_actions():
         assert NOMINAL.expected_loss(loss) == pytest.approx(truth)
 
 
+@pytest.mark.parametrize(
+    ("labels", "costs"),
+    [
+        (("0", "1"), {1: [5, 0], 0: [0, 1]}),
+        (("1", "0"), {0: [5, 0], 1: [0, 1]}),
+        (("1", "2"), {2: [5, 0], 1: [0, 1]}),
+        (("0", "1"), pd.DataFrame([[0, 1], [5, 0]]).iloc[::-1]),
+        (("no", "yes"), pd.DataFrame([[0, 1], [5, 0]])),
+    ],
+)
+def test_cost_rows_with_numbers_for_labels_are_matched_in_any_order(labels, costs):
+    p, y = P[:, 0], CODES == 0
+    result = predicting(classes(y, np.column_stack([1 - p, p]), "binary", labels))
+    assert result.expected_loss(costs) == pytest.approx(np.mean(np.where(p > 1 / 6, ~y, 5 * y)))
+
+
 def test_grouped_errors_are_over_groups():
     errors = np.concatenate([Y[g == GROUPS] - refit(g != GROUPS, g == GROUPS)[0] for g in range(8)])
     sums = np.bincount(GROUPS, errors**2 - np.mean(errors**2))
