@@ -160,6 +160,21 @@ def test_skewed_counts_get_a_logarithmic_axis_that_shows_zeros(spread, scale):
     assert ax.get_ylim()[0] < 0
 
 
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("censored(time, status)", "time"),
+        ("censored(np.maximum(t, 2), ifelse(a, b))", "np.maximum(t, 2)"),
+        ("truncated(my time, lb=0)", "my time"),
+        ("time (days, rounded)", "time (days, rounded)"),
+    ],
+)
+def test_an_axis_names_the_response_and_not_its_formula_term(name, label):
+    result = builders.predicting(builders.numbers(np.exp(Y), stats.expon(), name))
+    assert result.plot("survival").axes[0].get_xlabel() == label
+    assert result.plot("predictions").axes[0].get_ylabel() == label
+
+
 def test_the_pit_band_of_copied_rows_is_that_of_their_groups():
     y, groups = np.random.default_rng(0).normal(size=30), np.arange(300) // 10
     copies = builders.numbers(y[groups], stats.norm(), scoring=groups)

@@ -1,5 +1,6 @@
 """Held-out predictions beside what was observed, and whether they are calibrated."""
 
+import re
 from functools import cache
 from math import ceil
 
@@ -30,6 +31,9 @@ from bayescv.report.plots.canvas import (
 _MOST_INTERVALS = 1000  # More bars than pixels add only to the size of the file.
 _MOST_CLASSES = 8  # As many lines as can be told apart by colour.
 _GRID = np.linspace(0, 1, 101)  # Where the PIT values' distribution is drawn: at every percent.
+# Bambi names such a response by its whole term. The first argument, which may hold a call of its
+# own, is the value on the axis.
+_BAMBI_TERM = re.compile(r"(?:censored|truncated|constrained|weighted)\(((?:[^,(]|\([^)]*\))+),.*")
 
 
 def predictions(
@@ -52,13 +56,19 @@ def predictions(
         _class_frequencies(ax, table, predictive.response)
     else:
         _numbers(ax, record, table, against)
-        ax.set_ylabel(plain(name, 40))
+        ax.set_ylabel(_axis_label(name))
         if _is_skewed_count(predictive.response, table):
             _count_scale(ax, "y", ax.dataLim.y1)
             if against is None and record.plan.predicts != "future":
                 _count_scale(ax, "x", ax.dataLim.x1)
     if lead is not None:
         ax.set_title(f"{ax.get_title()}, {lead} ahead")
+
+
+def _axis_label(name: str) -> str:
+    """Name a response's values: ``time``, for the term ``censored(time, status)``."""
+    term = _BAMBI_TERM.fullmatch(name)
+    return plain(term[1] if term else name, 40)
 
 
 def _table(record: Record, predictive: Predictive, lead: int | None) -> pd.DataFrame:
@@ -166,7 +176,7 @@ def survival(
     handles += ax.plot([], [], color=GREY, linewidth=0.8, label="Kaplan-Meier")
     ax.set(
         title="Held-out survival against the Kaplan-Meier estimate",
-        xlabel=plain(predictive.response.name, 40),
+        xlabel=_axis_label(predictive.response.name),
         ylabel="share surviving",
         ylim=(0, 1.02),
     )
