@@ -101,11 +101,12 @@ def test_a_function_is_not_saved_and_loading_says_so(tmp_path):
     pd.testing.assert_frame_equal(load(tmp_path / "saved.nc", loss=cubed).table, comparison.table)
 
 
-def test_a_saved_comparison_is_used_without_pymc(tmp_path):
+def test_a_saved_comparison_is_used_without_pymc_or_other_heavy_imports(tmp_path):
     Comparison(results()).save(tmp_path / "saved.nc")
     script = (
         "import sys; from bayescv.results import load; c = load(sys.argv[1]); "
-        "repr(c), c.rank('crps'), c.weights; sys.exit('pymc' in sys.modules)"
+        "repr(c), c._repr_html_(), c.rank('crps'), c.weights, c.to_latex(); "
+        "sys.exit(bool({'pymc', 'matplotlib', 'sklearn', 'arviz_stats'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path / "saved.nc"]).returncode == 0
 
