@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.signal import lfilter
 
 from bayescv.backend.leaks.matching import Scale, on_scales, shifted
 
 # Every short window, then the round numbers and calendar spans that long ones are.
 _WINDOWS = (*range(2, 32), 36, 40, 48, 50, 52, 60, 90, 100, 120, 168, 180, 200)
+# Spans up to a week of days, then the seasons of monthly, hourly and weekly data.
 _DIFFERENCES = (1, 2, 3, 4, 5, 6, 7, 12, 24, 52)
 # A decay is refined after the screening. At 1, the mean is of the whole past.
 _DECAYS = (0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 1.0)
@@ -18,6 +20,8 @@ _DECAYS = (0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 1.0)
 # centre of a short window to two weeks back.
 _COPY_LAGS = np.array([*range(1, 401), *range(0, -32, -1)])
 _LAGS = np.array([*range(1, 15), *range(0, -7, -1)])
+
+_Kind = Literal["copy", "rolling", "difference", "exponential", "adjusted", "settled"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class Filter:
     its start no longer shows.
     """
 
-    kind: Literal["copy", "rolling", "difference", "exponential", "adjusted", "settled"]
+    kind: _Kind
     size: float = 1
     scale: Scale = np.positive
     lag: int = 0
@@ -67,6 +71,8 @@ class Filter:
                 x = np.where(faded < 1e-5, total, np.nan)
             else:
                 x = total / (position + 1 if size == 1 else (1 - faded) / (1 - size))
+        if not self.lag:
+            return x
         is_same_series = shifted(position.astype(float), self.lag) == position - self.lag
         return np.where(is_same_series, shifted(x, self.lag), np.nan)
 
@@ -80,9 +86,34 @@ def _turns(values: np.ndarray) -> np.ndarray:
 
     No monotone transform changes the first. The second tell features apart under a steep trend.
     """
-    moves = values - shifted(values, 1)
-    both = np.stack([moves, moves - shifted(moves, 1)], axis=-2)
-    return (both > 0).astype(np.float32) - (both < 0)
+    turns = np.zeros((*values.shape[:-1], 2, values.shape[-1]), np.float32)
+    for order in (1, 2):
+        values = np.diff(values)
+        turns[..., order - 1, order:] = (values > 0).astype(np.int8) - (values < 0)
+    return turns
+
+
+def _at_lags(values: np.ndarray, lags: np.ndarray, padding: float) -> np.ndarray:
+    """Stack copies of an array that are shifted along its last axis, one for each lag."""
+    reach, n = np.abs(lags).max(), values.shape[-1]
+    padded = np.full((*values.shape[:-1], n + 2 * reach), padding, values.dtype)
+    padded[..., reach : reach + n] = values
+    return np.moveaxis(sliding_window_view(padded, n, axis=-1), -2, 0)[reach - lags]
+
+
+class _Turns:
+    """The rises and falls of many features, as ``_turns`` gives them."""
+
+    def __init__(self, turns: np.ndarray) -> None:
+        self._signs = turns.reshape(len(turns), -1).T
+        self._moves = np.abs(self._signs)
+
+    def agreement(self, turns: np.ndarray) -> np.ndarray:
+        """Return the log odds, against a coin, that each feature shares each set of turns."""
+        turns = turns.reshape(len(turns), -1)
+        shared = np.abs(turns) @ self._moves
+        net = (turns @ self._signs) / (shared + 1)
+        return shared / 2 * ((1 + net) * np.log1p(net) + (1 - net) * np.log1p(-net))
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,39 +126,35 @@ class Catalogue:
     @cached_property
     def _filters(self) -> list[Filter]:
         longest = self.position.max()
-        shapes = [
-            *(Filter("difference", span) for span in _DIFFERENCES if span < longest),
-            *(Filter("rolling", window) for window in _WINDOWS if window <= longest),
-            *(Filter("exponential", decay) for decay in _DECAYS[:-1]),
-            *(Filter("adjusted", decay) for decay in _DECAYS),
+        shapes: list[tuple[_Kind, float]] = [
+            *(("difference", span) for span in _DIFFERENCES if span < longest),
+            *(("rolling", window) for window in _WINDOWS if window <= longest),
+            *(("exponential", decay) for decay in _DECAYS[:-1]),
+            *(("adjusted", decay) for decay in _DECAYS),
         ]
-        return [replace(each, scale=scale) for scale, _ in on_scales(self.y) for each in shapes]
+        return [Filter(*shape, scale) for scale, _ in on_scales(self.y) for shape in shapes]
 
     @cached_property
     def _features(self) -> np.ndarray:
         return np.array([each(self.y, self.position) for each in self._filters])
 
     @cached_property
-    def _copies(self) -> np.ndarray:
-        return np.array([shifted(self.y, lag) for lag in _COPY_LAGS])
-
-    @cached_property
-    def _all_turns(self) -> tuple["_Turns", "_Turns"]:
-        return _Turns(self._copies), _Turns(self._features)
+    def _all_turns(self) -> tuple[_Turns, _Turns]:
+        return _Turns(_at_lags(_turns(self.y), _COPY_LAGS, 0)), _Turns(_turns(self._features))
 
     def _evidence(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """Score each copy, and each other filter at each lag. Count the column's turns too."""
-        rows, turns = np.flatnonzero(np.isfinite(values)), _turns(values)
+        rows = np.flatnonzero(np.isfinite(values))
         if np.isfinite(np.diff(values)).sum() > 0.6 * len(rows):
-            copies, features = self._all_turns
-            earlier = np.nan_to_num([shifted(turns, -lag) for lag in _LAGS])
-            return copies.agreement(turns[None])[0], features.agreement(earlier), abs(turns).sum()
-        # In a product with a dummy, the rows that count need not be neighbours.
-        rows = rows[:100]
-        turns = _turns(values[rows])[None]
-        lagged = (_Turns(self._features[:, np.maximum(rows - lag, 0)]) for lag in _LAGS[:3])
-        others = np.concatenate([each.agreement(turns) for each in lagged])
-        return _Turns(self._copies[:, rows]).agreement(turns)[0], others, abs(turns).sum()
+            turns, (copies, features) = _turns(values), self._all_turns
+            others = features.agreement(_at_lags(turns, -_LAGS, 0))
+        else:  # In a product with a dummy, the rows that count need not be neighbours.
+            rows = rows[:100]
+            turns = _turns(values[rows])
+            copies = _Turns(_turns(_at_lags(self.y, _COPY_LAGS, np.nan)[:, rows]))
+            lagged = (self._features[:, np.maximum(rows - lag, 0)] for lag in _LAGS[:3])
+            others = np.vstack([_Turns(_turns(each)).agreement(turns[None]) for each in lagged])
+        return copies.agreement(turns[None])[0], others, abs(turns).sum()
 
     def suspects(self, values: np.ndarray) -> list[Filter]:
         """List the few filters that rise and fall most nearly as a column does, simplest first."""
@@ -147,21 +174,6 @@ class Catalogue:
         for lag, kind in zip(*np.unravel_index(best, others.shape), strict=True):
             found.append(replace(self._filters[kind], lag=int(_LAGS[lag])))
         return [each for each in dict.fromkeys([LAST, *found]) if each != Filter("copy")]
-
-
-class _Turns:
-    """The rises and falls of many features."""
-
-    def __init__(self, features: np.ndarray) -> None:
-        self._signs = _turns(features).reshape(len(features), -1).T
-        self._moves = np.abs(self._signs)
-
-    def agreement(self, turns: np.ndarray) -> np.ndarray:
-        """Return the log odds, against a coin, that each feature shares each set of turns."""
-        turns = turns.reshape(len(turns), -1)
-        shared = np.abs(turns) @ self._moves
-        net = (turns @ self._signs) / (shared + 1)
-        return shared / 2 * ((1 + net) * np.log1p(net) + (1 - net) * np.log1p(-net))
 
 
 def _largest(scores: np.ndarray, count: int) -> np.ndarray:

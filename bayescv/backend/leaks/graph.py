@@ -6,6 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Variable, ancestors, clone_replace, graph_inputs
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
 
 from bayescv.backend.graphs import Inputs, Interpreted, has_loop, is_generator
@@ -156,14 +157,19 @@ def _reads_all(expression: Variable, arrays: Copies) -> bool:
 
 
 def _stays_in_its_row(expression: Variable, copies: Copies, part: Part) -> bool:
-    """Say whether a response passes only through operations on single values, as it mostly does."""
+    """Say whether a response passes only through operations on single values, as it mostly does.
+
+    ``Alloc`` is how PyMC broadcasts a log density to the shape of the response.
+    """
     (expression,) = unchecked([expression])
     for variable in dependents([expression], copies) & set(ancestors([expression])):
         if variable in copies:
             at = copies[variable]
             if at.shape != part.term.shape or not np.array_equal(at.ravel(), part.rows):
                 return False
-        elif not isinstance(variable.owner.op, Elemwise):
+        elif not isinstance(variable.owner.op, Elemwise | Alloc):
+            return False
+        if variable.ndim != len(part.term.shape):
             return False
     return True
 
