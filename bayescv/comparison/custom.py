@@ -73,17 +73,16 @@ class CustomLoss(Loss):
             uniform = len({type(action) for action in self.actions}) == 1
             options = np.array(self.actions, dtype=None if uniform else object)
             return lambda near: self._choose(y, near, options[None, :])
-        if self.bounds is not None:
-            scan = np.tile(np.linspace(*self.bounds, _SCAN), (len(y), 1))
-            return lambda near: self._call(y, _minimise(self._risk(near), scan))
-        if response.kind != "continuous" and not self._takes_fractions(forecast, response):
-            return lambda near: self._choose(y, near, _whole_actions(near))
-        if isinstance(forecast, Numbers):
-            # A fault at an observed value is reported for its own unit, before any search meets it.
-            self._call(y, forecast.median)
-            rule = self._rule(forecast)
-            return lambda near: self._call(y, rule(near))
-        scan = np.tile(np.linspace(0, len(response.classes) - 1, _SCAN), (len(y), 1))
+        if self.bounds is None:
+            if response.kind != "continuous" and not self._takes_fractions(forecast, response):
+                return lambda near: self._choose(y, near, _whole_actions(near))
+            if isinstance(forecast, Numbers):
+                # Report a fault at an observed value for its own unit, before any search meets it.
+                self._call(y, forecast.median)
+                rule = self._rule(forecast)
+                return lambda near: self._call(y, rule(near))
+        low, high = self.bounds or (0, len(response.classes) - 1)
+        scan = np.tile(np.linspace(low, high, _SCAN), (len(y), 1))
         return lambda near: self._call(y, _minimise(self._risk(near), scan))
 
     def _takes_fractions(self, forecast: Distributions, response: Response) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayescv.comparison.evaluation import HeldOutLosses, covariance_of, entry_losses, means
+from bayescv.comparison.evaluation import HeldOutLosses, covariance_of, entry_losses
 from bayescv.comparison.losses import Log, Loss, Squared
 from bayescv.errors import BayesCVError
 from bayescv.records import Record
@@ -101,8 +101,8 @@ def expected_loss(record: Record, loss: Loss) -> ExpectedLoss:
         mcse=float(scores.mcse / n),
         r2=float(scores.r2) if isinstance(loss, Squared) else None,
         _pointwise=pd.Series(pointwise, plan.labels[present], name="loss"),
-        _by_fold=means(losses.values, plan.fold[losses.scoring], "fold"),
-        _by_lead=None if losses.lead is None else means(losses.values, losses.lead, "lead"),
+        _by_fold=_means(losses.values, plan.fold[losses.scoring], "fold"),
+        _by_lead=None if losses.lead is None else _means(losses.values, losses.lead, "lead"),
     )
 
 
@@ -125,9 +125,16 @@ def training_loss(record: Record, loss: Loss) -> MeanLoss:
         predictive = loss.judged(record.fitted)
         losses, _ = entry_losses(record, predictive, loss, replicate=False)
         rows, scale = predictive.row, 1
-    by_row = means(losses, rows, "row")
+    by_row = _means(losses, rows, "row")
     pointwise = by_row.set_axis(record.observed.labels[by_row.index])
     return MeanLoss._of(losses.mean() * scale, loss=loss, _pointwise=pointwise)
+
+
+def _means(losses: np.ndarray, keys: np.ndarray, name: str) -> pd.Series:
+    """Average losses by key. An infinite loss stays infinite."""
+    labels, group = np.unique(keys, return_inverse=True)
+    averages = np.bincount(group, losses) / np.bincount(group)
+    return pd.Series(averages, pd.Index(labels, name=name), name="loss")
 
 
 def significant(value: float, digits: int) -> str:

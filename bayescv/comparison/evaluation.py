@@ -224,13 +224,6 @@ def leads(plan: Plan, predictive: Predictive) -> np.ndarray | None:
     return plan.lead[order[np.searchsorted(keys, wanted, sorter=order)]]
 
 
-def means(losses: np.ndarray, keys: np.ndarray, name: str) -> pd.Series:
-    """Average losses by key. An infinite loss stays infinite."""
-    labels, group = np.unique(keys, return_inverse=True)
-    averages = np.bincount(group, losses) / np.bincount(group)
-    return pd.Series(averages, pd.Index(labels, name=name), name="loss")
-
-
 def entry_losses(
     record: Record, predictive: Predictive, loss: Loss, *, replicate: bool
 ) -> tuple[np.ndarray, np.ndarray]:

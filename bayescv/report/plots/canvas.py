@@ -16,6 +16,7 @@ type Size = tuple[float, float]
 
 WIDTH = 7.0  # Inches: the text width of a page.
 HEIGHT, HEIGHT_WITH_LEGEND = 4.0, 4.3  # A legend takes one line below the axes.
+# Blue against orange can be told apart with any common kind of colour blindness.
 BLUE, ORANGE, GREY, PALE = "#2a6fb0", "#d9730d", "#666666", "#d9dde2"
 _LINE = 0.06  # The height of a line of text, as a share of the axes.
 _LETTER = 0.014  # The width of a letter, likewise.
