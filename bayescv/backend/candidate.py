@@ -85,16 +85,14 @@ class Reading:
 
     def _scored_column(self) -> Hashable | None:
         """Return the column whose own values a recipe predicts, whatever its variable is called."""
-        if (origin := self.made.origin) is None or self.observed.values.shape[1] > 1:
+        recipe, values = self.made.recipe, self.observed.values[self.usable]
+        if recipe is None or not recipe.response or values.shape[1] > 1:
             return None
-        name, y = (
-            (origin.named or origin.columns or [None])[0],
-            self.observed.values[self.usable, 0],
-        )
-        if name is None or not pd.api.types.is_numeric_dtype(origin.frame[name]):
+        name = recipe.response[0]
+        if not pd.api.types.is_numeric_dtype(recipe.frame[name]):
             return None
-        own = origin.frame[name].to_numpy(float, na_value=np.nan)[self.usable]
-        return name if np.allclose(own, y) else None
+        own = recipe.frame[name].to_numpy(float, na_value=np.nan)[self.usable]
+        return name if np.allclose(own, values[:, 0]) else None
 
     @property
     def left_side(self) -> np.ndarray | None:
@@ -206,22 +204,20 @@ class Reading:
     def with_new_rows(self, new: pd.DataFrame) -> "Reading":
         """Read the candidate again, on its own rows followed by some to predict."""
         with _reading():
-            made = new_rows.with_new_rows(self.made, new)
-        new_rows.refuse_new_zero_sum_levels(self.made, made)
-        return Reading(made)
+            return Reading(new_rows.with_new_rows(self.made, new))
 
     def response_in(self, new: pd.DataFrame) -> pd.Series | None:
         """Return the response of some new rows, if it is one column and they have it."""
-        columns = self.made.origin.named or self.made.origin.columns if self.made.origin else ()
+        columns = self.made.recipe.response if self.made.recipe else ()
         return new[columns[0]] if len(columns) == 1 and columns[0] in new else None
 
     def carried_draws(
         self, fitted: "Reading", fit: Target, target: Target, draws: np.ndarray, seed: int
     ) -> np.ndarray | None:
         """Turn the draws of a fit without the new rows into this model's, if that is exact."""
-        old = fitted.made, fitted._engine_model.likelihood, fit
+        old = new_rows.Posterior(fitted.made, fitted._engine_model.likelihood, fit)
         with GRAPH_LOCK, warnings.catch_warnings(action="ignore"):
-            new = self.made, self._engine_model.likelihood, target
+            new = new_rows.Posterior(self.made, self._engine_model.likelihood, target)
             return new_rows.carried_draws(old, new, draws, seed)
 
     def as_trace(self, draws: np.ndarray, diverging: np.ndarray, data: Data) -> xr.DataTree:
@@ -238,9 +234,8 @@ def _is(rv: pytensor.graph.Variable, kind: type) -> bool:
 def _prior_points(model: pm.Model, inputs: Inputs) -> np.ndarray:
     """Draw a few parameter vectors from the prior; none if it is improper or cannot be drawn."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            draw = make_initial_point_fn(model=model, default_strategy="prior")
-            points = [draw(seed) for seed in range(_PRIOR_DRAWS)]
+        draw = make_initial_point_fn(model=model, default_strategy="prior")
+        points = [draw(seed) for seed in range(_PRIOR_DRAWS)]
     except (NotImplementedError, ValueError, RuntimeError):
         return np.empty((0, len(inputs.initial)))
     pieces = ([np.empty(0), *(p[s.name].ravel() for s in inputs.symbols)] for p in points)

@@ -14,7 +14,7 @@ import numpy as np
 import pymc as pm
 
 from bayescv.backend.candidate import Reading, read_candidate
-from bayescv.backend.recipes.bambi import DefaultPriors, kept_rows
+from bayescv.backend.recipes.bambi import DefaultPriors, kept_rows, parent_of
 from bayescv.comparison import check_comparable
 from bayescv.engine.protocol import Data
 from bayescv.engine.sources import ModelSource, RebuiltModel
@@ -52,17 +52,17 @@ class Submodels:
         whole = self._whole(wider) if self._free else None
         if whole is None:
             return None
-        own, all_terms = (_mean(each).common_terms for each in (candidate.model, whole.model))
+        own, all_terms = (parent_of(each).common_terms for each in (candidate.model, whole.model))
         # How a factor is coded can depend on the other terms.
         is_alike = all(np.array_equal(own[name].data, all_terms[name].data) for name in own)
         return Submodel(whole, candidate) if is_alike else None
 
     def _read_whole(self, terms: Sequence[str]) -> "_Whole | None":
-        data, origin = self._largest.data, self._largest.made.origin
+        data, recipe = self._largest.data, self._largest.made.recipe
         # With prepare, a model's pm.Data stay inputs of its compiled code.
         candidate = Candidate(lambda d: _with_switches(self._make(terms, d)), prepare=lambda _: {})
         try:
-            reading = read_candidate(candidate, data, origin.columns)
+            reading = read_candidate(candidate, data, recipe.columns)
             check_comparable({"shared": reading.observed, "largest": self._largest.observed})
         except BayesCVError:
             return None  # Reading each model alone will name any fault of the user's.
@@ -79,7 +79,7 @@ class Submodels:
 
             return RebuiltModel(whole.model, learn, reading.observed.values[:, 0]), notes
 
-        return _Whole(model, reading, source, origin.named)
+        return _Whole(model, reading, source, recipe.named)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ class Submodel(Reading):
         """Return the whole model's source, with these switches."""
         whole, notes = self._whole.source(plan, is_test=is_test)
         model = self.candidate.model
-        used, priors = _mean(model).common_terms, DefaultPriors.of(model)
+        used, priors = parent_of(model).common_terms, DefaultPriors.of(model)
         switches = {
             f"use of {n}": np.array(float(n in used)) for n in _switchable(self._whole.model)
         }
@@ -127,7 +127,7 @@ def _switchable(model: Any) -> list[str]:
     """Name the terms that can be switched off."""
     return [
         name
-        for name, term in _mean(model).common_terms.items()
+        for name, term in parent_of(model).common_terms.items()
         if term.prior.name in _PLAIN
         and term.prior.dist is None
         and all(isinstance(value, np.ndarray) for value in term.prior.args.values())
@@ -138,7 +138,7 @@ def _switchable(model: Any) -> list[str]:
 def _with_switches(model: Any) -> Any:
     """Give a new, unbuilt model its switches, and return it."""
     for name in _switchable(model):
-        term = _mean(model).common_terms[name]
+        term = parent_of(model).common_terms[name]
         term.prior = copy.copy(term.prior)
         term.prior.dist = partial(_switched, term.prior.name, name)
     for name, prior in _intercept_priors(model).items():
@@ -156,13 +156,9 @@ def _intercept_widths(priors: DefaultPriors, train: np.ndarray) -> dict[str, np.
     return {f"width of {name}": np.asarray(width) for name, width in widths.items()}
 
 
-def _mean(model: Any) -> Any:
-    return model.parameters[model.family.likelihood.parent]
-
-
 def _intercept_priors(model: Any) -> dict[str, Any]:
     """Return the priors that Bambi widens for each further term: those of the intercepts."""
-    terms = [_mean(model).intercept_term, *_mean(model).group_specific_terms.values()]
+    terms = [parent_of(model).intercept_term, *parent_of(model).group_specific_terms.values()]
     scaled = [t for t in terms if t and t.kind == "intercept" and t.prior.auto_scale]
     return {
         term.name: term.prior if term.name == "Intercept" else term.prior.args["sigma"]

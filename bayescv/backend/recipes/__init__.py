@@ -16,28 +16,17 @@ import pandas as pd
 import pymc as pm
 
 from bayescv.backend.leaks import MadeInputs
-from bayescv.backend.reading.assembly import Assembly, assemble
+from bayescv.backend.reading.assembly import Assembly
 from bayescv.backend.reading.bambi import is_bambi
 from bayescv.backend.recipes.bambi import formula_columns, kept_rows
-from bayescv.backend.recipes.changes import Changes
-from bayescv.backend.recipes.dependence import Subject, check_repeatable
-from bayescv.backend.recipes.folds import FoldInputs, UnknownScaleError
-from bayescv.backend.recipes.recipe import Build, Recipe, is_recipe
+from bayescv.backend.recipes.dependence import Experiment, UnknownScaleError, check_repeatable
+from bayescv.backend.recipes.folds import FoldInputs
+from bayescv.backend.recipes.recipe import Build, Recipe
 from bayescv.backend.recipes.rescaling import Rescaling, is_rescalable
-from bayescv.backend.recipes.rows import find_response, follow_rows, on_frame, responses
+from bayescv.backend.recipes.rows import find_response, on_frame, responses
 from bayescv.engine.protocol import Data
 from bayescv.errors import BayesCVError, listing
 from bayescv.records import Candidate
-
-
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """A recipe with its frame, the columns that the user named, and those that it predicts."""
-
-    recipe: Recipe
-    frame: pd.DataFrame
-    named: tuple[Hashable, ...]
-    columns: tuple[Hashable, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +40,19 @@ class Made:
         The model to compile, in which whatever varies is an input.
     frame : pandas.DataFrame, optional
         The data, whose columns a design may name.
-    origin : Origin, optional
+    recipe : Recipe, optional
+        What built it, unless it came as a finished PyMC model.
     learn : callable, optional
         Returns the inputs for a mask of training rows, if any vary.
     inputs : MadeInputs, optional
+        What a function made from the response.
     """
 
     build: Build
     model: pm.Model
     assembly: Assembly
     frame: pd.DataFrame | None = None
-    origin: Origin | None = None
+    recipe: Recipe | None = None
     learn: Callable[[np.ndarray], Data] | None = None
     inputs: MadeInputs | None = None
 
@@ -71,17 +62,21 @@ def make(candidate: Candidate, data: pd.DataFrame | None, named: tuple[Hashable,
     model = candidate.model
     if is_bambi(model):
         return _from_bambi(candidate, data, named)
-    if not is_recipe(model):
-        build = Build(candidate)
-        assembly = assemble(build.pymc, candidate)
-        if data is not None and len(data) == len(assembly.layout.labels):
-            _check_order(assembly, data)
-            assembly = replace(assembly, layout=replace(assembly.layout, labels=data.index))
-            assembly = _on_named_scale(assembly, data, named) if named else assembly
-        return Made(build, build.pymc, assembly, data)
-    if data is None:
-        raise BayesCVError("A formula or a function needs its data. Pass data=, a DataFrame.")
-    return from_origin(Origin(Recipe.of(candidate), data.copy(), named))
+    if isinstance(model, str) or callable(model):
+        if data is None:
+            raise BayesCVError("A formula or a function needs its data. Pass data=, a DataFrame.")
+        return from_recipe(Recipe(candidate, data.copy(), named))
+    build = Build(candidate)
+    assembly = build.assemble()
+    if data is not None and len(data) == len(assembly.layout.labels):
+        _check_order(assembly, data)
+        assembly = _labelled(assembly, data)
+        assembly = _on_named_scale(assembly, data, named) if named else assembly
+    return Made(build, build.pymc, assembly, data)
+
+
+def _labelled(assembly: Assembly, data: pd.DataFrame) -> Assembly:
+    return replace(assembly, layout=replace(assembly.layout, labels=data.index))
 
 
 def _check_order(assembly: Assembly, data: pd.DataFrame) -> None:
@@ -104,10 +99,7 @@ def _on_named_scale(assembly: Assembly, data: pd.DataFrame, named: tuple) -> Ass
     for i, part in enumerate(parts):
         if part.scale or not is_rescalable(part, data, named):
             continue
-        found = Rescaling.find(
-            part, data, named, detach.inputs.shape_of(part.term.distribution), list
-        )
-        if found is None:
+        if (found := Rescaling.find(part, data, named, detach)) is None:
             raise BayesCVError(
                 f"{part.term.name!r} is not {listing(map(repr, named))}, row by row, nor a common "
                 "transform of it. Check response= and the order of the rows, or give a "
@@ -117,30 +109,27 @@ def _on_named_scale(assembly: Assembly, data: pd.DataFrame, named: tuple) -> Ass
     return replace(assembly, parts=tuple(parts))
 
 
-def from_origin(origin: Origin) -> Made:
-    """Build a formula or a function on a frame, and find what it learns from the response."""
-    recipe, frame = origin.recipe, origin.frame
-    build = recipe.build(frame)
-    assembly = assemble(build.pymc, build.candidate, build.priors.inputs)
-    if not callable(recipe.options.model):
-        return _from_formula(origin, build, assembly)
-    check_repeatable(build, recipe.build(frame))
-    columns = origin.columns or find_response(recipe, frame, responses(assembly), origin.named)
-    return _by_trials(replace(origin, columns=columns), build, assembly)
+def from_recipe(recipe: Recipe) -> Made:
+    """Build a formula or a function on its frame, and find what it learns from the response."""
+    build = recipe.build(recipe.frame)
+    assembly = build.assemble()
+    if not callable(recipe.candidate.model):
+        return _from_formula(recipe, build, assembly)
+    check_repeatable(build, recipe.build(recipe.frame))
+    columns = recipe.columns or find_response(recipe, responses(assembly))
+    return _by_trials(replace(recipe, columns=columns), build, assembly)
 
 
-def _by_trials(origin: Origin, build: Build, assembly: Assembly) -> Made:
-    frame, changes = origin.frame, Changes(origin.frame, origin.columns)
-    rows = follow_rows(origin.recipe, changes, assembly)
-    subject = Subject(origin.recipe, changes, build, rows, on_frame(assembly, rows, frame.index))
-    folds = FoldInputs(subject, origin.named)
+def _by_trials(recipe: Recipe, build: Build, assembly: Assembly) -> Made:
+    folds = FoldInputs(Experiment(recipe, build, assembly))
     learn = folds.data if folds.varies else None
-    return Made(build, folds.model, folds.assembly, frame, origin, learn, folds.made_inputs())
+    inputs = folds.made_inputs()
+    return Made(build, folds.model, folds.assembly, recipe.frame, recipe, learn, inputs)
 
 
-def _from_formula(origin: Origin, build: Build, assembly: Assembly) -> Made:
+def _from_formula(recipe: Recipe, build: Build, assembly: Assembly) -> Made:
     """Read a formula, which mostly shows without any trial that only its priors can vary."""
-    frame, named = origin.frame, origin.named
+    frame, named = recipe.frame, recipe.named
     model, rows = build.candidate.model, kept_rows(build.candidate.model)
     left, right = formula_columns(model)
     if named and not set(named) & set(left):
@@ -148,13 +137,13 @@ def _from_formula(origin: Origin, build: Build, assembly: Assembly) -> Made:
             f"response= names {listing(map(repr, named))}, but the formula predicts "
             f"{model.response_term.name!r}. Write its left side in terms of that column."
         )
-    columns, copied = named or tuple(left), _copied_columns(model, assembly, rows, left)
+    copied = _copied_columns(model, assembly, rows, left)
+    recipe = replace(recipe, columns=copied or named or tuple(left))
     is_continuous = any(p.family and p.family.response.kind == "continuous" for p in assembly.parts)
-    origin = replace(origin, columns=(columns := copied or columns))
-    is_transformed = is_continuous and not copied
-    if (copied or len(columns) == 1) and (is_transformed or right & set(columns)):
+    is_transformed, is_predictor = is_continuous and not copied, right & set(recipe.columns)
+    if (copied or len(recipe.columns) == 1) and (is_transformed or is_predictor):
         try:
-            return _by_trials(origin, build, assembly)
+            return _by_trials(recipe, build, assembly)
         except UnknownScaleError:
             if named:
                 raise  # Otherwise the left side as it is written is the response.
@@ -164,7 +153,7 @@ def _from_formula(origin: Origin, build: Build, assembly: Assembly) -> Made:
 
     n_cells = len(assembly.layout.labels) // len(rows)
     assembly = on_frame(assembly, np.repeat(rows, n_cells), frame.index)
-    return Made(build, build.pymc, assembly, frame, origin, learn if build.priors.symbols else None)
+    return Made(build, build.pymc, assembly, frame, recipe, learn if build.priors.symbols else None)
 
 
 def _copied_columns(model: Any, assembly: Assembly, rows: np.ndarray, left: list) -> tuple:
@@ -183,10 +172,8 @@ def _from_bambi(candidate: Candidate, data: pd.DataFrame | None, named: tuple) -
     model = copy.copy(candidate.model)
     if data is None or len(data) != len(model.data):
         model.data = model.data.iloc[kept_rows(model)]  # Dropped rows are then no rows at all.
-    frame, build = model.data, Build(replace(candidate, model=model))
-    assembly = assemble(build.pymc, build.candidate, build.priors.inputs)
-    made = _from_formula(Origin(Recipe.of(candidate), frame.copy(), named), build, assembly)
-    if data is None or len(data) != len(frame):
+    build = Build(replace(candidate, model=model))
+    made = _from_formula(Recipe(candidate, model.data.copy(), named), build, build.assemble())
+    if data is None or len(data) != len(model.data):
         return made
-    layout = replace(made.assembly.layout, labels=data.index)
-    return replace(made, assembly=replace(made.assembly, layout=layout), frame=data)
+    return replace(made, assembly=_labelled(made.assembly, data), frame=data)

@@ -45,9 +45,14 @@ class Arrays:
         names = dict.fromkeys([*self.structure, *other.structure])
         return [name for name in names if self.structure.get(name) != other.structure.get(name)]
 
-    def differing(self, other: "Arrays") -> list[Place]:
-        """List the places whose numbers differ from those of a build of the same structure."""
-        return [at for at, value in self.values.items() if moved(value, other.values[at]).any()]
+    def differing(self, *others: "Arrays") -> dict[Place, np.ndarray]:
+        """Flag, by place, the numbers that differ in any of some builds of the same structure."""
+        found: dict[Place, np.ndarray] = {}
+        for other in others:
+            for at, value in self.values.items():
+                if (flags := moved(value, other.values[at])).any():
+                    found[at] = found.get(at, False) | flags
+        return found
 
 
 def moved(old: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -31,6 +31,11 @@ def from_formula(formula: str, frame: pd.DataFrame) -> Any:
     return model
 
 
+def parent_of(model: Any) -> Any:
+    """Return the parameter that a model's main formula predicts, such as the mean."""
+    return model.parameters[model.family.likelihood.parent]
+
+
 def formula_columns(model: Any) -> tuple[list[str], set[str]]:
     """Return the columns that make the response, and those that make the predictors."""
     designs = [each.design.model for each in model.conditional_parameters.values()]
@@ -50,7 +55,7 @@ def kept_rows(model: Any) -> np.ndarray:
 
 def rebuilt(model: Any, frame: pd.DataFrame) -> Any:
     """Make the same model, with the user's own priors, of other data."""
-    parent = model.parameters[model.family.likelihood.parent]
+    namespaces = parent_of(model).design.env._namespaces
     new = type(model)(
         model.formula,
         frame,
@@ -61,17 +66,18 @@ def rebuilt(model: Any, frame: pd.DataFrame) -> Any:
         auto_scale=model.auto_scale,
         noncentered=model.noncentered,
         center_predictors=model.center_predictors,
-        extra_namespace={k: v for each in parent.design.env._namespaces for k, v in each.items()},
+        extra_namespace={k: v for each in namespaces for k, v in each.items()},
     )
-    own, holders = DefaultPriors.of(model), _holders(new)
+    defaults, holders = DefaultPriors.of(model).symbols, _holders(new)
+    scaled = {name for name, _ in defaults}
     for name, old in _holders(model).items():
         if (holder := holders.get(name)) is not None:
             vars(holder).update({k: v for k, v in vars(old).items() if k.endswith("alias")})
-            holder.prior = holder.prior if own.is_default(name) else old.prior
+            holder.prior = holder.prior if name in scaled else old.prior
     new.response_term._alias, new._added_priors = model.response_term.alias, model._added_priors
-    if own.symbols:
-        values = _scaled(_with_defaults(new), np.asarray(new.response_term.data, float))
-        for name, argument in own.symbols:
+    if defaults:
+        values = _scaled(_with_defaults(new), _response(new))
+        for name, argument in defaults:
             _scaled_part(holders[name]).args[argument] = values[name, argument]
     return new
 
@@ -124,7 +130,7 @@ class DefaultPriors:
                 holders[name].prior = _copied_prior(old.prior)  # New rows must not move it.
         if not (model.auto_scale and isinstance(model.family, Gaussian | StudentT)):
             return cls(copied, model)  # Other families' priors are not scaled to the response.
-        y = np.asarray(model.response_term.data, float)
+        y = _response(model)
         model = _with_defaults(model)
         own, other = _scaled(model, y), _scaled(model, 2 * y + 1 + np.abs(y).max())
         for (name, argument), value in own.items():
@@ -142,15 +148,11 @@ class DefaultPriors:
         """The variables that stand for the priors' arguments."""
         return list(self.symbols.values())
 
-    def is_default(self, name: tuple[str, str]) -> bool:
-        """Say whether a term's prior is one of them."""
-        return any(name == own for own, _ in self.symbols)
-
     def from_rows(self, train: np.ndarray, y: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """Return their values for a mask of the model's rows, and perhaps a rescaled response."""
         if not self.symbols:
             return {}
-        own = np.asarray(self.original.response_term.data, float)
+        own = _response(self.original)
         y = (y if y is not None and y.shape == own.shape else own)[train]
         if not y.std() > 0:
             raise BayesCVError(
@@ -172,7 +174,7 @@ def _with_defaults(model: Any) -> Any:
     from bambi.defaults import get_default_prior
 
     copied = _copied(model)
-    parent, given = (m.parameters[m.family.likelihood.parent] for m in (copied, model))
+    parent, given = parent_of(copied), parent_of(model)
     kinds = {"common": parent.common_terms, "group_specific": parent.group_specific_terms}
     for kind, terms in kinds.items():
         for term in terms.values():
@@ -182,7 +184,7 @@ def _with_defaults(model: Any) -> Any:
     if hasattr(copied.parameters["sigma"], "prior"):
         copied.parameters["sigma"].prior = Prior("HalfStudentT")
     # The intercept's prior allows for those of the slopes that had defaults when it was made.
-    rule, later = _scaled(copied, np.asarray(model.response_term.data, float)), model._added_priors
+    rule, later = _scaled(copied, _response(model)), model._added_priors
     for name, term in parent.common_terms.items():
         own = getattr(given.terms[name].prior, "args", {}).get("sigma", np.nan)
         was_replaced = later.get("common") or name in (later.get("priors") or ())
@@ -196,7 +198,7 @@ def _scaled(model: Any, y: np.ndarray, rows: np.ndarray | slice = slice(None)) -
     from bambi.priors import PriorScaler
 
     model = _copied(model)
-    parent = model.parameters[model.family.likelihood.parent]
+    parent = parent_of(model)
     scaler = PriorScaler(model)
     scaler.response_mean, scaler.response_std = y.mean(), y.std()
     for term in parent.common_terms.values():
@@ -219,7 +221,12 @@ def _scaled(model: Any, y: np.ndarray, rows: np.ndarray | slice = slice(None)) -
     }
 
 
+def _response(model: Any) -> np.ndarray:
+    return np.asarray(model.response_term.data, float)
+
+
 def _width(holder: Any) -> tuple[int, ...]:
+    """Return the shape of one row of a term's predictor."""
     return np.shape(getattr(holder, "predictor", getattr(holder, "data", 0)))[1:]
 
 

@@ -15,10 +15,12 @@ class Changes:
     ----------
     rank : ndarray, shape (rows,)
         The rank of each row's response among the distinct ones; -1 if it is missing.
+    same : ndarray, shape (rows,)
+        The change in which each row keeps its own response.
     """
 
     def __init__(self, frame: pd.DataFrame, columns: Sequence[Hashable]) -> None:
-        self.frame, self.columns = frame, list(columns)
+        self._frame, self._columns = frame, columns
         codes = np.column_stack([_ranks(frame[name]) for name in columns])
         self._is_missing = codes < 0
         self._rows = np.flatnonzero(~self._is_missing.any(axis=1))
@@ -34,12 +36,17 @@ class Changes:
         """The number of distinct responses."""
         return len(self._distinct)
 
+    @property
+    def lowest(self) -> int:
+        """A row that has the lowest response."""
+        return int(np.argmax(self.rank == 0))
+
     def apply(self, donors: np.ndarray) -> pd.DataFrame:
         """Return the changed frame. Donors of shape (rows, columns) differ by column."""
-        frame = self.frame.copy()
+        frame = self._frame.copy()
         by_column = np.broadcast_to(donors.reshape(len(frame), -1), self._codes.shape)
         for name, own, is_missing in zip(
-            self.columns, by_column.T, self._is_missing.T, strict=True
+            self._columns, by_column.T, self._is_missing.T, strict=True
         ):
             frame[name] = frame[name].array.take(np.where(is_missing, self.same, own))
         return frame
@@ -75,19 +82,20 @@ class Changes:
         """
         rng, rows = np.random.default_rng(0), self._rows
         rising = rows[np.argsort(self.rank[rows], kind="stable")]
-        few, kept = len(rows) // 10 + 1, self._distinct[: None if keeps_levels else 0]
-        lower, upper = (
-            np.isin(self.rank, self.rank[each]) for each in (rising[:few], rising[-few:])
-        )
-        middle = self.rank[rising[len(rows) // 2]]
+        tenth, quarter = len(rows) // 10 + 1, self.n_distinct // 4 + 1
+        is_low = np.isin(self.rank, self.rank[rising[:tenth]])
+        is_high = np.isin(self.rank, self.rank[rising[-tenth:]])
+        median = self.rank[rising[len(rows) // 2]]
+        # Send each tail across the median. Then send half the rows low, and half the rows high.
         for changed, pool in [
-            (lower, rows[self.rank[rows] > min(middle, self.n_distinct - 2)]),
-            (upper, rows[self.rank[rows] < max(middle, 1)]),
-            (rng.random(len(self.rank)) < 0.5, self._distinct[: self.n_distinct // 4 + 1]),
-            (rng.random(len(self.rank)) < 0.5, self._distinct[-(self.n_distinct // 4 + 1) :]),
+            (is_low, rows[self.rank[rows] > min(median, self.n_distinct - 2)]),
+            (is_high, rows[self.rank[rows] < max(median, 1)]),
+            (rng.random(len(self.rank)) < 0.5, self._distinct[:quarter]),
+            (rng.random(len(self.rank)) < 0.5, self._distinct[-quarter:]),
         ]:
             donors = np.where(changed, rng.choice(pool, len(changed)), self.same)
-            donors[kept] = kept
+            if keeps_levels:
+                donors[self._distinct] = self._distinct
             yield np.where(self.rank[donors] == self.rank, self.same, donors)
 
 

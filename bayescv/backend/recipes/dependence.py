@@ -1,19 +1,27 @@
 """Find what a function computes from the response, by changing the response and building again."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from numbers import Real
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from pytensor.graph import ancestors
 
+from bayescv.backend.likelihoods import Part
 from bayescv.backend.reading.assembly import Assembly
 from bayescv.backend.recipes.arrays import Place, moved
-from bayescv.backend.recipes.changes import Changes
-from bayescv.backend.recipes.recipe import NEXT_FORM, Build, BuildError, Recipe
-from bayescv.backend.recipes.rows import observed_in, responses
+from bayescv.backend.recipes.recipe import Build, BuildError, Recipe
+from bayescv.backend.recipes.rescaling import Rescaling, Tables, is_rescalable
+from bayescv.backend.recipes.rows import follow_rows, on_frame, responses
 from bayescv.errors import BayesCVError, listing
+
+
+class UnknownScaleError(BayesCVError):
+    """The observed values are no transform of the response that can be undone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,91 +33,98 @@ class Trial:
     after: Build
 
 
-@dataclass(frozen=True, eq=False)
-class Subject:
-    """A function, its model of the whole frame, and the means to try it on other responses.
+class Experiment:
+    """Builds a recipe on other responses and training sets, to compare with its ``base`` build.
 
     Attributes
     ----------
+    recipe : Recipe
+    base : Build
+        The model of the whole frame.
     rows : ndarray
-        The position in the frame of each of the model's rows.
+        The position in the frame of each of that model's rows.
     assembly : Assembly
-        With the frame's rows.
+        That model, with the frame's rows.
     """
 
-    recipe: Recipe
-    changes: Changes
-    base: Build
-    rows: np.ndarray
-    assembly: Assembly
-    _trials: list[Trial] = field(default_factory=list)
+    def __init__(self, recipe: Recipe, base: Build, assembly: Assembly) -> None:
+        self.recipe, self.base, self.rows = recipe, base, follow_rows(recipe, assembly)
+        self.assembly = on_frame(assembly, self.rows, recipe.frame.index)
 
     def trial(self, donors: np.ndarray) -> Trial:
         """Change some responses. In the form ``f(d, train)``, their rows are held out."""
-        changed = (donors != self.changes.same) & (self.changes.rank >= 0)
-        before, train = self.base, self.changes.frame[~changed]
-        if self.recipe.takes_train:
-            before = self.recipe.build(self.changes.frame, train)
-        after = self.recipe.build(self.changes.apply(donors), train)
-        observed_in(after, responses(self.assembly))
+        recipe, changes = self.recipe, self.recipe.changes
+        changed = (donors != changes.same) & (changes.rank >= 0)
+        train = recipe.frame[~changed]
+        before = recipe.build(recipe.frame, train) if recipe.takes_train else self.base
+        after = recipe.build(changes.apply(donors), train)
+        for part in responses(self.assembly):
+            after.values_of(part)  # This refuses a filter on the response.
         for build in (before, after):
             check_same_model(self.base, build)
         return Trial(changed, before, after)
 
-    @property
+    @cached_property
     def trials(self) -> list[Trial]:
         """Trials that between them move anything that depends on the response."""
-        if self._trials or self.changes.n_distinct < 2:
-            return self._trials
-        changes, errors = self.changes, []
+        changes = self.recipe.changes
+        if changes.n_distinct < 2:
+            return []
         # A class that vanishes may change the model, which no fold need see. So be gentler then.
-        for attempts in zip(*(changes.varied(keeps_levels=k) for k in (False, True)), strict=True):
-            for donors in attempts:
-                try:
-                    if (donors != changes.same).any():
-                        self._trials.append(self.trial(donors))
-                        break
-                except BayesCVError as error:
-                    errors.append(error)
-            else:
-                if errors and not (isinstance(errors[-1], BuildError) or self.recipe.takes_train):
-                    raise errors[-1]
-        if self.recipe.takes_train or not self._trials:
+        harsh, gentle = changes.varied(keeps_levels=False), changes.varied(keeps_levels=True)
+        trials = list(filter(None, map(self._first_to_work, harsh, gentle)))
+        if self.recipe.takes_train or not trials:
             # A function need not work on training sets so unlike a fold's, but one row it must.
-            last = changes.same == changes.rank.argmax()
-            self._trials.append(self.trial(np.where(last, _lowest(changes), changes.same)))
-        return self._trials
+            is_highest = changes.same == changes.rank.argmax()
+            trials.append(self.trial(np.where(is_highest, changes.lowest, changes.same)))
+        return trials
+
+    def _first_to_work(self, *attempts: np.ndarray) -> Trial | None:
+        """Try some changes in turn. Refuse an ``f(d)`` that builds another model for the last."""
+        failure = None
+        for donors in attempts:
+            if (donors != self.recipe.changes.same).any():
+                try:
+                    return self.trial(donors)
+                except BayesCVError as error:
+                    failure = error
+        if failure and not (isinstance(failure, BuildError) or self.recipe.takes_train):
+            raise failure
+        return None
 
     def training_builds(self) -> Iterator[Build]:
-        """Yield builds on other training sets, which between them hold out every row."""
+        """Yield builds of ``f(d, train)`` on training sets that between them lack every row."""
         yield from (trial.before for trial in self.trials)
-        part = np.random.default_rng(0).permutation(len(self.changes.same)) % 3
+        frame = self.recipe.frame
+        third = np.random.default_rng(0).permutation(len(frame)) % 3
         for number in range(3):
-            try:
-                build = self.recipe.build(self.changes.frame, self.changes.frame[part != number])
-            except BuildError:
-                continue
-            if not self.base.arrays.restructured(build.arrays):
-                yield build
+            with suppress(BuildError):
+                yield from self._if_alike(frame[third != number], {})
 
     def tuned_builds(self) -> Iterator[Build]:
         """Yield a build with each number moved that ``grid`` or a ``partial`` has fixed."""
         function = self.recipe.function
         for name, value in function.keywords.items() if isinstance(function, partial) else ():
             if isinstance(value, Real) and not isinstance(value, bool):
-                try:
-                    other = {name: 0.9 * float(value) + 0.0123}
-                    build = self.recipe.build(self.changes.frame, None, **other)
-                except BayesCVError:  # It is a count, such as a degree.
-                    continue
-                if not self.base.arrays.restructured(build.arrays):
-                    yield build
+                with suppress(BayesCVError):  # It is a count, such as a degree.
+                    yield from self._if_alike(None, {name: 0.9 * float(value) + 0.0123})
+
+    def _if_alike(self, train: pd.DataFrame | None, settings: dict[str, Any]) -> list[Build]:
+        """Build on the whole frame, and keep that if it differs from the base in numbers alone."""
+        build = self.recipe.build(self.recipe.frame, train, **settings)
+        return [] if self.base.arrays.restructured(build.arrays) else [build]
+
+    def shifted(self, part: Part, train: pd.DataFrame, shares: Sequence[float]) -> Tables:
+        """Change every response in ``d``, though not in ``train``, and see what a part observes."""
+        changes = self.recipe.changes
+        frames = [changes.apply(changes.shifted(True, share)) for share in shares]
+        return [(frame, self.recipe.build(frame, train).values_of(part)) for frame in frames]
 
     def rows_of(self, at: Place) -> np.ndarray | None:
         """Return the frame's row for each number of an array, if it has numbers for each row."""
         shape, parts = self.base.arrays.values[at].shape, self.assembly.parts
-        own = [part.rows for part in parts if at[0].removesuffix("_observed") == part.term.name]
-        for rows in [*own, self.rows, *(part.rows for part in parts), self.changes.same]:
+        own = [part.rows for part in parts if is_in(at, part)]
+        for rows in [*own, self.rows, *(part.rows for part in parts), self.recipe.changes.same]:
             if shape and np.prod(shape) == len(rows):
                 return rows.reshape(shape)
             if shape and shape[0] == len(rows):
@@ -122,16 +137,59 @@ class Subject:
         values = [model.rvs_to_values[rv] for rv in model.observed_RVs]
         return self.base.arrays.variables[at] in set(ancestors(values))
 
-    def moves_other_rows(self, at: Place, trial: Trial, values: np.ndarray | None = None) -> int:
-        """Count the numbers that moved in rows whose response did not."""
-        rows = self.rows_of(at)
-        assert rows is not None
-        after = trial.after.arrays.values[at] if values is None else values
-        return int((moved(trial.before.arrays.values[at], after) & ~trial.changed[rows]).sum())
+
+def is_in(at: Place, part: Part) -> bool:
+    """Say whether an array belongs to the definition of a part's variable."""
+    return at[0].removesuffix("_observed") == part.term.name
 
 
-def _lowest(changes: Changes) -> int:
-    return int(np.argmax(changes.rank == 0))
+def find_scales(experiment: Experiment, training: Sequence[Build]) -> Iterator[Rescaling]:
+    """Find each continuous response's scale, and whether it depends on the training rows."""
+    recipe, assembly = experiment.recipe, experiment.assembly
+    for part in responses(assembly):
+        is_learnt, name = _is_learnt(experiment, part, training), part.term.name
+        if not is_rescalable(part, recipe.frame, recipe.response):
+            if is_learnt:
+                raise UnknownScaleError(
+                    f"The classes or counts in {name!r} depend on other rows' responses, so "
+                    "folds would predict different things. Make that column before passing "
+                    "the frame, and name it with response=."
+                )
+            continue
+        if part.scale and not recipe.named and not is_learnt:
+            continue  # The user's own back_transform says which scale is wanted.
+        others = partial(experiment.shifted, part, recipe.frame, (0.25, 0.5, 0.75))
+        if found := Rescaling.find(part, recipe.frame, recipe.response, assembly.detach, others):
+            yield replace(found, is_learnt=is_learnt)
+        elif is_learnt or not part.scale:
+            raise UnknownScaleError(
+                f"{name!r} is not a transform of {listing(map(repr, recipe.response))} that can be "
+                "undone, such as a log, a power or a standardisation, so it cannot be scored "
+                "on that scale. Name every response with response=. Return Candidate(model, "
+                "back_transform=...) for another fixed transform. For one that differs by "
+                "group, use the form f(d, train)."
+            )
+
+
+def _is_learnt(experiment: Experiment, part: Part, training: Sequence[Build]) -> bool:
+    """Say whether a row's observed value moves with other rows, in more than a label."""
+    is_class = part.family and part.family.response.classes
+    pairs = [(part.term.y, build.values_of(part)) for build in training]
+    for trial in experiment.trials:
+        same = ~trial.changed[part.rows]
+        before, after = trial.before.values_of(part)[same], trial.after.values_of(part)[same]
+        if experiment.recipe.takes_train and not is_class and moved(before, after).any():
+            raise read_from_d(part.term.name)
+        pairs.append((part.term.y[same], after))
+    if is_class:
+        return not all(_is_relabelled(old, new) for old, new in pairs)
+    return any(moved(old, new).any() for old, new in pairs)
+
+
+def _is_relabelled(old: np.ndarray, new: np.ndarray) -> bool:
+    """Say whether two sets of class codes group the rows alike."""
+    n_pairs = len(np.unique(np.column_stack([old, new]), axis=0))
+    return n_pairs <= min(len(np.unique(old)), len(np.unique(new)))
 
 
 def check_repeatable(base: Build, again: Build) -> None:
@@ -163,9 +221,9 @@ def check_same_model(base: Build, other: Build) -> None:
             )
 
 
-def unmatched(name: str) -> BayesCVError:
-    """Word the refusal of an array that a build on the training rows has no counterpart for."""
+def read_from_d(name: str) -> BayesCVError:
+    """Word the refusal of an ``f(d, train)`` that learns from its first argument."""
     return BayesCVError(
-        f"The function computes an input of {name!r} from the response, and what it gives for a "
-        f"fold's training rows cannot be matched with what it gives for all rows. {NEXT_FORM}"
+        f"The function computes an input of {name!r} from the responses in d, which include "
+        "the held-out ones. Compute it from train."
     )

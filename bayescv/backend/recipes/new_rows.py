@@ -1,6 +1,6 @@
 """Build a recipe again with new rows appended, and carry a fit's draws over to that model."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,8 @@ from pytensor.graph import Variable
 from bayescv.backend.compiled.at_draws import AtDraws
 from bayescv.backend.graphs import Interpreted, Parameter
 from bayescv.backend.likelihoods import Likelihood
-from bayescv.backend.recipes import Made, Origin, from_origin
-from bayescv.backend.recipes.changes import Changes
+from bayescv.backend.recipes import Made, from_recipe
+from bayescv.backend.recipes.recipe import Recipe
 from bayescv.engine.protocol import Target
 from bayescv.errors import BayesCVError, listing
 
@@ -23,24 +23,28 @@ _CHECKED_DRAWS = 8
 
 def with_new_rows(made: Made, new: pd.DataFrame) -> Made:
     """Read the recipe on its own rows followed by the new ones, which get a stand-in response."""
-    if made.origin is None:
+    if (recipe := made.recipe) is None:
         raise BayesCVError(
             "A finished PyMC model does not say how it would take new rows. Pass a function that "
             "builds it from data=, or use this result's trace with pm.sample_posterior_predictive."
         )
-    origin, fitted = made.origin, made.build.candidate.model if made.build.bambi else None
-    options = replace(origin.recipe.options, trace=None, exogenous=True)
-    recipe = replace(origin.recipe, options=options, fitted=fitted)
-    absent = [name for name in origin.frame if name not in new and name not in origin.columns]
-    if absent and _are_used(origin, absent):
-        lacking = [name for name in absent if _are_used(origin, [name])] or absent
+    absent = [name for name in recipe.frame if name not in new and name not in recipe.columns]
+    if absent and _are_used(recipe, absent):
+        lacking = [name for name in absent if _are_used(recipe, [name])] or absent
         raise BayesCVError(f"new lacks {listing(map(repr, lacking))}, which the model needs.")
-    return from_origin(replace(origin, recipe=recipe, frame=_appended(origin, new)))
+    longer = replace(
+        recipe,
+        candidate=replace(recipe.candidate, trace=None, exogenous=True),
+        frame=_appended(recipe, new),
+        fitted=made.build.candidate.model if made.build.bambi else None,
+    )
+    _refuse_new_zero_sum_levels(made, extended := from_recipe(longer))
+    return extended
 
 
-def _are_used(origin: Origin, names: list) -> bool:
+def _are_used(recipe: Recipe, names: list) -> bool:
     """Say whether giving some columns other rows' values changes the model."""
-    recipe, frame = origin.recipe, origin.frame.copy()
+    frame = recipe.frame.copy()
     base, order = recipe.build(frame).arrays, np.random.default_rng(0).permutation(len(frame))
     for name in names:
         frame[name] = frame[name].array.take(np.roll(order, 1)[np.argsort(order)])
@@ -51,12 +55,11 @@ def _are_used(origin: Origin, names: list) -> bool:
     return bool(base.restructured(other) or base.differing(other))
 
 
-def _appended(origin: Origin, new: pd.DataFrame) -> pd.DataFrame:
-    old = origin.frame
+def _appended(recipe: Recipe, new: pd.DataFrame) -> pd.DataFrame:
+    old = recipe.frame
     # The lowest response is the one most surely valid in any row, as no count can be too high.
-    lowest = int(np.argmax(Changes(old, origin.columns).rank == 0))
-    added = old.iloc[[lowest] * len(new)].set_axis(new.index)
-    given = [name for name in old if name in new and name not in origin.columns]
+    added = old.iloc[[recipe.changes.lowest] * len(new)].set_axis(new.index)
+    given = [name for name in old if name in new and name not in recipe.columns]
     added[given] = new[given]
     is_unique = old.index.append(new.index).is_unique and old.index.dtype == new.index.dtype
     frame = pd.concat([old, added], ignore_index=not is_unique)
@@ -68,7 +71,7 @@ def _appended(origin: Origin, new: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def refuse_new_zero_sum_levels(old: Made, new: Made) -> None:
+def _refuse_new_zero_sum_levels(old: Made, new: Made) -> None:
     """Refuse to extend effects that sum to zero, which leave no room for another."""
     shapes = {p.name: p.shape for p in old.assembly.detach.inputs.parameters}
     for parameter in new.assembly.detach.inputs.parameters:
@@ -81,24 +84,38 @@ def refuse_new_zero_sum_levels(old: Made, new: Made) -> None:
             )
 
 
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """A model, its weighted density, and the rows and data that it is fitted to."""
+
+    made: Made
+    likelihood: Likelihood
+    target: Target
+
+    def log_density(self, points: np.ndarray, less: Variable | float = 0.0) -> np.ndarray:
+        """Evaluate the log posterior, less some of its terms, without compiling it."""
+        inputs, likelihood = self.likelihood.inputs, self.likelihood
+        symbols = [*inputs.symbols, *inputs.data.values(), likelihood.weights]
+        function = Interpreted(symbols, [likelihood.density - less])
+        rest = [*inputs.values(self.target.data), likelihood.weights_of(self.target)]
+        return np.array([function(*inputs.split(point), *rest)[0] for point in points])
+
+
 def carried_draws(
-    old: tuple[Made, Likelihood, Target],
-    new: tuple[Made, Likelihood, Target],
-    draws: np.ndarray,
-    seed: int,
+    old: Posterior, new: Posterior, draws: np.ndarray, seed: int
 ) -> np.ndarray | None:
     """Turn draws for the old model into draws for the new, or return None if that would be wrong.
 
     New parameters are drawn from their prior, given the others. That is right exactly when the new
     posterior is the old one times that prior, which is checked at a few draws.
     """
-    (made, _, target), inputs = new, new[1].inputs
-    known = {parameter.name: parameter for parameter in old[1].inputs.parameters}
+    made, target, inputs = new.made, new.target, new.likelihood.inputs
+    known = {parameter.name: parameter for parameter in old.likelihood.inputs.parameters}
     points, log_prior = np.tile(inputs.initial, (len(draws), 1)), 0.0
     is_new = np.ones(len(inputs.initial), bool)
     for parameter in inputs.parameters:
         if (own := known.get(parameter.name)) is not None:
-            if (places := _places(old[0].model, own, made.model, parameter)) is None:
+            if (places := _places(old.made.model, own, made.model, parameter)) is None:
                 return None
             points[:, places], is_new[places] = draws[:, own.span], False
     for number, parameter in enumerate(inputs.parameters):
@@ -113,8 +130,8 @@ def carried_draws(
             points[:, parameter.span.start + fresh] = values
             log_prior += density.ravel()[fresh].sum()
     some = np.linspace(0, len(draws) - 1, _CHECKED_DRAWS).astype(int)
-    before = _log_posterior(old[1], old[2], draws[some], 0.0)
-    ratio = _log_posterior(new[1], target, points[some], log_prior) - before
+    before = old.log_density(draws[some])
+    ratio = new.log_density(points[some], log_prior) - before
     is_same = np.ptp(ratio) <= 1e-6 + 1e-9 * np.abs(before).max()
     return points if is_same and np.isfinite(points).all() else None
 
@@ -143,13 +160,3 @@ def _prior_of(model: pm.Model, rv: Variable) -> list[Variable]:
     transforms = {each: model.rvs_to_transforms[each] for each in others}
     drawn = replace_rvs_by_values([value], rvs_to_values=others, rvs_to_transforms=transforms)
     return [*drawn, *model.logp([rv], sum=False)]
-
-
-def _log_posterior(
-    likelihood: Likelihood, target: Target, points: np.ndarray, less: Variable | float
-) -> np.ndarray:
-    inputs = likelihood.inputs
-    symbols = [*inputs.symbols, *inputs.data.values(), likelihood.weights]
-    function = Interpreted(symbols, [likelihood.density - less])
-    rest = [*inputs.values(target.data), likelihood.weights_of(target)]
-    return np.array([function(*inputs.split(point), *rest)[0] for point in points])

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,12 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-from pytensor.graph import Constant, clone_replace, graph_inputs
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, clone_replace
 
 from bayescv.backend.graphs import GRAPH_LOCK, Interpreted
+from bayescv.backend.likelihoods import Part
+from bayescv.backend.reading.assembly import Assembly, assemble
 from bayescv.backend.reading.bambi import BambiModel, is_bambi
 from bayescv.backend.recipes.arrays import Arrays, arrays_of
 from bayescv.backend.recipes.bambi import DefaultPriors, aligned, from_formula, rebuilt
+from bayescv.backend.recipes.changes import Changes
 from bayescv.errors import BayesCVError, listing
 from bayescv.records import Candidate
 
@@ -58,6 +62,10 @@ class Build:
             raise BayesCVError("This model is nested in another. Pass the outermost model.")
         self.pymc, self.bambi, self.priors = model, None, DefaultPriors()
 
+    def assemble(self) -> Assembly:
+        """Read it, with its default priors as inputs."""
+        return assemble(self.pymc, self.candidate, self.priors.inputs)
+
     @cached_property
     def arrays(self) -> Arrays:
         """Its numbers, apart from the default priors."""
@@ -72,35 +80,63 @@ class Build:
         value = self.pymc.rvs_to_values[rv]
         if isinstance(value, Constant):
             return np.ravel(value.data).astype(float)
-        if value in graph_inputs([value]):
+        if isinstance(value, SharedVariable):
             return np.ravel(value.get_value()).astype(float)
         return Interpreted([], clone_replace([value]))()[0].ravel().astype(float)
+
+    def values_of(self, part: Part) -> np.ndarray:
+        """Return what it observes in place of another build's part, which must be as many."""
+        values = self.observed(part.term.name)
+        if values.size != part.term.y.size:
+            raise BayesCVError(
+                f"Which rows {part.term.name!r} covers depends on the value of the response, so "
+                "held-out values would decide what is fitted and scored. Filter the frame before "
+                "passing it as data=, or use a likelihood that covers every value, such as "
+                "pm.Censored or a hurdle distribution."
+            )
+        return values.reshape(part.term.y.shape)
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """A function of the data, with the options that its models share.
+    """A candidate that can be built from any frame, and the frame that it was given.
 
     Attributes
     ----------
-    function : callable
-        ``f(d)`` or ``f(d, train)``.
-    options : Candidate
+    candidate : Candidate
+        Its model is a function, a formula or a Bambi model. Every build gets its options.
+    frame : pandas.DataFrame
+    named : tuple
+        The columns that the user passed as ``response=``, if any.
+    columns : tuple
+        The columns from which the observed values are made, once they have been found.
     fitted : bambi.Model, optional
-        An earlier build, whose centring and bases later builds keep.
+        An earlier build, whose priors, centring and bases later builds keep.
     """
 
-    function: Callable
-    options: Candidate
+    candidate: Candidate
+    frame: pd.DataFrame
+    named: tuple[Hashable, ...]
+    columns: tuple[Hashable, ...] = ()
     fitted: Any = None
 
-    @classmethod
-    def of(cls, candidate: Candidate) -> "Recipe":
-        """Read a function, a formula or a Bambi model as a function."""
-        model = candidate.model
+    @property
+    def response(self) -> tuple[Hashable, ...]:
+        """The columns on whose scale scores are to be."""
+        return self.named or self.columns
+
+    @cached_property
+    def changes(self) -> Changes:
+        """Copies of the frame with other responses."""
+        return Changes(self.frame, self.columns)
+
+    @property
+    def function(self) -> Callable:
+        """The model as ``f(d)`` or ``f(d, train)``."""
+        model = self.candidate.model
         if isinstance(model, str):
-            return cls(partial(from_formula, model), candidate)
-        return cls(partial(rebuilt, model) if is_bambi(model) else model, candidate)
+            return partial(from_formula, model)
+        return partial(rebuilt, model) if is_bambi(model) else model
 
     @cached_property
     def takes_train(self) -> bool:
@@ -111,7 +147,7 @@ class Recipe:
             return False
 
     def build(
-        self, frame: pd.DataFrame, train: pd.DataFrame | None = None, **settings: Any
+        self, frame: pd.DataFrame, train: pd.DataFrame | None = None, /, **settings: Any
     ) -> Build:
         """Call the function on a copy of the frame. By default ``train`` is the frame too."""
         if self.takes_train:
@@ -126,18 +162,13 @@ class Recipe:
             return Build(self._with_options(built), self.fitted)
 
     def _with_options(self, built: Any) -> Candidate:
-        """Join the options given with the function to those that it returned, which yield."""
+        """Add the options given with the function, which override any that it returned."""
         if not isinstance(built, Candidate):
-            return replace(self.options, model=built)
-        given = {f.name: getattr(self.options, f.name) for f in fields(Candidate)[1:]}
+            return replace(self.candidate, model=built)
+        given = {f.name: getattr(self.candidate, f.name) for f in fields(Candidate)[1:]}
         return replace(
             built, **{k: v for k, v in given.items() if v is not None and v is not False}
         )
-
-
-def is_recipe(model: Any) -> bool:
-    """Say whether this is a formula or a function, and so needs data."""
-    return isinstance(model, str) or callable(model)
 
 
 def _cause(error: Exception, frame: pd.DataFrame) -> str:

@@ -1,21 +1,146 @@
-"""Keep one observed variable's scores on the scale of the frame's column, in every fold."""
+"""Find how the response was transformed, so that scores are on its column's own scale."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 
 from bayescv.backend.graphs import Detacher
 from bayescv.backend.likelihoods import Part
 from bayescv.backend.reading.back_transform import BackTransform
 from bayescv.backend.recipes.arrays import as_input
-from bayescv.backend.recipes.scales import LINE, Scale, fit_scale
 
 Tables = Sequence[tuple[pd.DataFrame, np.ndarray]]
 """Frames, each with the values that a part observes in the model of that frame."""
+
+# A curve is right if it misses by this share of the spread at most. The first allows for rounding
+# in double precision, and the second in single.
+_DOUBLE_ROUNDING, SINGLE_ROUNDING = 1e-9, 1e-5
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A monotone function with at most one constant, and its inverse on symbolic arrays too.
+
+    ``starts`` gives values from which to search for the constant, given the data.
+    """
+
+    forward: Callable[[np.ndarray, float], np.ndarray]
+    inverse: Callable[[Any, Any, Any], Any]
+    starts: Callable[[np.ndarray], Iterable[float]] | None = None
+
+
+def _box_cox(y: np.ndarray, power: float) -> np.ndarray:
+    return np.expm1(power * np.log(y)) / power
+
+
+def _undo_box_cox(xp: Any, w: Any, power: Any) -> Any:
+    return xp.exp(xp.log1p(power * w) / power)
+
+
+_LINE = Curve(lambda y, _: y, lambda xp, w, _: w)
+_CURVES = (
+    _LINE,
+    Curve(lambda y, _: np.log(y), lambda xp, w, _: xp.exp(w)),
+    Curve(lambda y, _: np.log1p(y), lambda xp, w, _: xp.expm1(w)),
+    Curve(lambda y, _: np.sqrt(y), lambda xp, w, _: w**2),
+    Curve(lambda y, _: np.cbrt(y), lambda xp, w, _: w**3),
+    Curve(lambda y, _: np.log(y / (1 - y)), lambda xp, w, _: 1 / (1 + xp.exp(-w))),
+    Curve(lambda y, _: np.arcsinh(y), lambda xp, w, _: xp.sinh(w)),
+    Curve(
+        lambda y, shift: np.log(y + shift),
+        lambda xp, w, shift: xp.exp(w) - shift,
+        lambda y: np.ptp(y) * np.array([1e-3, 1]) - y.min(),
+    ),
+    Curve(_box_cox, _undo_box_cox, lambda y: (0.3, -1)),
+    Curve(
+        lambda y, power: _box_cox(y + 1, power),
+        lambda xp, w, power: _undo_box_cox(xp, w, power) - 1,
+        lambda y: (0.3, -1),
+    ),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """The modelled value is ``slope * curve(y, constant) + offset``.
+
+    The slope and offset have a value for each column of the tables that the scale was fitted to.
+    """
+
+    curve: Curve
+    constant: float
+    slope: np.ndarray
+    offset: np.ndarray
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether it changes nothing."""
+        is_same = np.allclose(self.slope, 1, 0, 1e-9) and np.allclose(self.offset, 0, 0, 1e-9)
+        return self.curve is _LINE and is_same
+
+    def forward(self, y: np.ndarray) -> np.ndarray:
+        """Return the modelled values."""
+        with np.errstate(all="ignore"):
+            return self.slope * self.curve.forward(y, self.constant) + self.offset
+
+    def inverse(self, modelled: np.ndarray) -> np.ndarray:
+        """Return the original values."""
+        with np.errstate(all="ignore"):
+            return self.curve.inverse(np, (modelled - self.offset) / self.slope, self.constant)
+
+    def converted(self, modelled: np.ndarray, other: "Scale") -> np.ndarray:
+        """Put values of the modelled response, such as lags or bounds, on another scale."""
+        table = modelled.reshape(-1, len(self.slope))
+        new = other.forward(self.inverse(table))
+        return np.where(np.isfinite(table), new, table).reshape(modelled.shape)
+
+
+def _fit_scale(
+    y: np.ndarray, modelled: np.ndarray, curves: Iterable[Curve] = _CURVES
+) -> Scale | None:
+    """Find a scale that turns one table into the other exactly. NaN marks values to ignore."""
+    y = np.where(np.isnan(modelled), np.nan, y)
+    spread, near = np.nanstd(modelled, axis=0), []
+
+    def misses(scale: Scale) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            relative = ((scale.forward(y) - modelled) / spread)[~np.isnan(y)]
+        return np.nan_to_num(relative, nan=1e3, posinf=1e3, neginf=1e3)
+
+    def best_near(curve: Curve, start: float) -> float:
+        from scipy.optimize import least_squares
+
+        def at(constant: np.ndarray) -> np.ndarray:
+            return misses(_fit_line(curve, constant[0], y, modelled))
+
+        return float(least_squares(at, [start], xtol=1e-15, gtol=1e-15).x[0])
+
+    for curve in curves:
+        for start in curve.starts(y[~np.isnan(y)]) if curve.starts else [0.0]:
+            constant = best_near(curve, start) if curve.starts else start
+            scale = _fit_line(curve, constant, y, modelled)
+            miss = np.abs(misses(scale)).max()
+            if miss <= _DOUBLE_ROUNDING:
+                return scale
+            if miss <= SINGLE_ROUNDING:
+                near.append(scale)
+    return near[0] if near else None
+
+
+def _fit_line(curve: Curve, constant: float, y: np.ndarray, modelled: np.ndarray) -> Scale:
+    """Fit the slope and offset of each column by least squares."""
+    with np.errstate(all="ignore"):
+        x, is_used = curve.forward(y, constant), ~np.isnan(y)
+        x_mean, mean = (np.mean(each, axis=0, where=is_used) for each in (x, modelled))
+        slope = np.sum((x - x_mean) * (modelled - mean), axis=0, where=is_used)
+        slope /= np.sum((x - x_mean) ** 2, axis=0, where=is_used)
+        return Scale(curve, constant, slope, mean - slope * x_mean)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,12 +156,15 @@ class Rescaling:
         As found with all the rows in training.
     shape : tuple of int
         That of the part's distribution.
+    is_learnt : bool
+        Whether the scale depends on the training rows.
     """
 
     part: Part
     columns: list[Hashable]
     scale: Scale
     shape: tuple[int, ...]
+    is_learnt: bool = False
 
     @classmethod
     def find(
@@ -44,8 +172,8 @@ class Rescaling:
         part: Part,
         frame: pd.DataFrame,
         named: Sequence[Hashable],
-        shape: tuple[int, ...],
-        others: Callable[[], Tables],
+        detach: Detacher,
+        others: Callable[[], Tables] = list,
     ) -> "Rescaling | None":
         """Find a scale that all rows share, or else one for each row from some ``others``."""
         assert part.family is not None
@@ -55,13 +183,14 @@ class Rescaling:
         is_bound &= not part.is_discretized
         modelled = np.where(is_bound, np.nan, part.term.y.ravel()).reshape(-1, len(columns))
         y = _responses(part, frame, columns).reshape(modelled.shape)
+        scale: Scale | None
         if np.allclose(y[~np.isnan(modelled)], modelled[~np.isnan(modelled)], 1e-6, 0):
-            scale = Scale(LINE, 0.0, np.ones(len(columns)), np.zeros(len(columns)))
-            return cls(part, columns, scale, shape)
-        found = fit_scale(y, modelled)
-        if found is None and not is_bound.any():
-            found = _by_row(part, columns, [(frame, part.term.y), *others()])
-        return cls(part, columns, found, shape) if found else None
+            scale = Scale(_LINE, 0.0, np.ones(len(columns)), np.zeros(len(columns)))
+        elif (scale := _fit_scale(y, modelled)) is None and not is_bound.any():
+            scale = _by_row(part, columns, [(frame, part.term.y), *others()], _CURVES)
+        if scale is None:
+            return None
+        return cls(part, columns, scale, detach.inputs.shape_of(part.term.distribution))
 
     @property
     def is_by_row(self) -> bool:
@@ -78,7 +207,7 @@ class Rescaling:
         table = modelled.reshape(self.y.shape)
         if used is not None:
             table = np.where(used.reshape(table.shape), table, np.nan)
-        return fit_scale(self.y, table, [self.scale.curve])
+        return _fit_scale(self.y, table, [self.scale.curve])
 
     def refitted_by_row(self, tables: Tables) -> Scale | None:
         """Find the scale of each row, from its observed values in several frames."""
@@ -91,13 +220,7 @@ class Rescaling:
             return None
         own, width = self.part.term.y.ravel()[is_kept], len(self.columns)
         y = self.scale.inverse(np.sort(own.reshape(-1, width), axis=0))
-        return fit_scale(y, np.sort(modelled.reshape(-1, width), axis=0), [self.scale.curve])
-
-    def moved_to(self, scale: Scale, values: np.ndarray) -> np.ndarray:
-        """Put values of the modelled response, such as lags or bounds, on another scale."""
-        table = values.reshape(-1, len(self.columns))
-        new = scale.forward(self.scale.inverse(table))
-        return np.where(np.isfinite(table), new, table).reshape(values.shape)
+        return _fit_scale(y, np.sort(modelled.reshape(-1, width), axis=0), [self.scale.curve])
 
     @cached_property
     def inputs(self) -> list[SharedVariable]:
@@ -119,8 +242,12 @@ class Rescaling:
     def undoing(self, part: Part, detach: Detacher) -> Part:
         """Give a part the ``back_transform`` that undoes the scale."""
         assert part.family is not None
-        function = self.scale.symbolic_inverse(*self.inputs)
-        return replace(part, scale=BackTransform(part.term, function, part.family.masses, detach))
+        curve, (constant, slope, offset) = self.scale.curve, self.inputs
+
+        def inverse(modelled: Any) -> Any:
+            return curve.inverse(pt, (modelled - offset) / slope, constant)
+
+        return replace(part, scale=BackTransform(part.term, inverse, part.family.masses, detach))
 
 
 def is_rescalable(part: Part, frame: pd.DataFrame, columns: Sequence[Hashable]) -> bool:
@@ -141,11 +268,15 @@ def _columns(part: Part, frame: pd.DataFrame, named: Sequence[Hashable]) -> list
 
 
 def _responses(part: Part, frame: pd.DataFrame, columns: list[Hashable]) -> np.ndarray:
+    """Return the frame's value behind each of a part's observed values."""
     rows = np.repeat(part.rows, part.term.y.shape[1]).reshape(-1, len(columns))
     values = frame[columns].to_numpy(float, na_value=np.nan)
     return np.take_along_axis(values, rows, axis=0).ravel()
 
 
-def _by_row(part: Part, columns: list[Hashable], tables: Tables, *curves: list) -> Scale | None:
+def _by_row(
+    part: Part, columns: list[Hashable], tables: Tables, curves: Iterable[Curve]
+) -> Scale | None:
+    """Fit a slope and an offset for each observed value, from its values in several frames."""
     y = np.array([_responses(part, frame, columns) for frame, _ in tables])
-    return fit_scale(y, np.array([modelled.ravel() for _, modelled in tables]), *curves)
+    return _fit_scale(y, np.array([modelled.ravel() for _, modelled in tables]), curves)

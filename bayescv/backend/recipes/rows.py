@@ -10,7 +10,7 @@ from bayescv.backend.likelihoods import Part
 from bayescv.backend.reading.assembly import Assembly
 from bayescv.backend.reading.layout import Layout
 from bayescv.backend.recipes.changes import Changes
-from bayescv.backend.recipes.recipe import Build, BuildError, Recipe
+from bayescv.backend.recipes.recipe import BuildError, Recipe
 from bayescv.errors import BayesCVError, listing
 
 # Two rows of a binary response that changed places go unseen with probability 2 to minus this.
@@ -26,27 +26,12 @@ def responses(assembly: Assembly) -> list[Part]:
     return [part for part in assembly.parts if part.is_scored and part.term.value is not None]
 
 
-def observed_in(build: Build, parts: Sequence[Part]) -> list[np.ndarray]:
-    """Return another build's values of some parts, and refuse a change in their number."""
-    values = [build.observed(part.term.name) for part in parts]
-    for part, own in zip(parts, values, strict=True):
-        if own.size != part.term.y.size:
-            raise BayesCVError(
-                f"Which rows {part.term.name!r} covers depends on the value of the response, so "
-                "held-out values would decide what is fitted and scored. Filter the frame before "
-                "passing it as data=, or use a likelihood that covers every value, such as "
-                "pm.Censored or a hurdle distribution."
-            )
-    return [own.reshape(part.term.y.shape) for part, own in zip(parts, values, strict=True)]
-
-
-def find_response(
-    recipe: Recipe, frame: pd.DataFrame, parts: Sequence[Part], named: Sequence[Hashable]
-) -> tuple[Hashable, ...]:
+def find_response(recipe: Recipe, parts: Sequence[Part]) -> tuple[Hashable, ...]:
     """Return the columns from which the observed values are made. The named ones go first."""
+    frame, named = recipe.frame, recipe.named
     values = np.sort(np.concatenate([[], *(part.term.y.ravel() for part in parts)]))
     if not values.size and named:
-        return tuple(named)
+        return named
 
     def reaches(columns: Sequence[Hashable], *, may_filter: bool = False) -> bool:
         """Say whether changing some columns changes the observed values, beyond their order."""
@@ -66,7 +51,7 @@ def find_response(
         return False
 
     if named and reaches(named, may_filter=True):
-        return tuple(named)
+        return named
     # A column that holds just the observed values is the likely one, and saves trying all.
     alike = [name for name in frame if _holds(frame[name], parts)] if values.size else []
     found = [name for name in alike if reaches([name], may_filter=True)]
@@ -87,6 +72,7 @@ def find_response(
 
 
 def _holds(column: pd.Series, parts: Sequence[Part]) -> bool:
+    """Say whether a column has every value of a part, or of one column of a part's table."""
     if not pd.api.types.is_numeric_dtype(column):
         return False
     own = column.to_numpy(float, na_value=np.nan)
@@ -99,37 +85,26 @@ def _holds(column: pd.Series, parts: Sequence[Part]) -> bool:
     return False
 
 
-def follow_rows(recipe: Recipe, changes: Changes, assembly: Assembly) -> np.ndarray:
+def follow_rows(recipe: Recipe, assembly: Assembly) -> np.ndarray:
     """Return the position in the frame of each of the model's rows."""
-    parts, n_rows, n = responses(assembly), len(assembly.layout.labels), len(changes.frame)
+    changes, parts, rng = recipe.changes, responses(assembly), np.random.default_rng(0)
 
     def first_values(values: Sequence[np.ndarray]) -> np.ndarray:
-        by_row = np.full(n_rows, np.nan)
+        by_row = np.full(len(assembly.layout.labels), np.nan)
         for part, own in reversed(list(zip(parts, values, strict=True))):
             by_row[part.rows] = own[:, 0]
         return by_row
 
-    def under(donors: np.ndarray) -> np.ndarray:
-        return first_values(observed_in(recipe.build(changes.apply(donors), changes.frame), parts))
+    def observe(donors: np.ndarray) -> np.ndarray:
+        build = recipe.build(changes.apply(donors), recipe.frame)
+        return first_values([build.values_of(part) for part in parts])
 
-    own, rng = first_values([part.term.y for part in parts]), np.random.default_rng(0)
-    is_seen = ~np.isnan(own)
-    if n_rows == n and len(changes.columns) == 1:
-        donors, values, history = changes.same, own, np.zeros(is_seen.sum(), int)
-        for shuffles in range(_MAX_SHUFFLES + 1):
-            if not _in_step(ranks := changes.rank[donors][is_seen], values[is_seen]):
-                break
-            history = np.unique(history * n + ranks, return_inverse=True)[1]
-            if history.max(initial=-1) == len(history) - 1 or shuffles == _MAX_SHUFFLES:
-                return changes.same
-            try:
-                values = under(donors := changes.shuffled(rng))
-            except BuildError:  # As when a count is moved to a row with fewer trials.
-                donors, values = changes.same, own
-
+    own = first_values([part.term.y for part in parts])
+    is_seen, may_be_in_order = ~np.isnan(own), len(own) == len(recipe.frame)
+    if may_be_in_order and len(recipe.columns) == 1 and _is_in_order(changes, observe, own, rng):
+        return changes.same
     for _ in range(_ATTEMPTS):
-        rows = _decoded(lambda is_high: under(changes.high_or_low(is_high, rng)), is_seen, n, rng)
-        if rows is not None:
+        if (rows := _decoded(changes, observe, is_seen, rng)) is not None:
             # The model's rows with no response take the frame's, those with none first.
             spare = np.setdiff1d(changes.same, rows[is_seen])
             spare = spare[np.argsort(changes.rank[spare] >= 0, kind="stable")][: (~is_seen).sum()]
@@ -142,11 +117,31 @@ def follow_rows(recipe: Recipe, changes: Changes, assembly: Assembly) -> np.ndar
     )
 
 
+def _is_in_order(
+    changes: Changes, observe: Callable, own: np.ndarray, rng: np.random.Generator
+) -> bool:
+    """Say whether the model's observed values, ``own``, follow the frame's responses row by row.
+
+    Tied rows could have changed places unseen, so the responses are shuffled until no two rows
+    have had the same ones throughout.
+    """
+    is_seen, donors, values = ~np.isnan(own), changes.same, own
+    history = np.zeros(is_seen.sum(), int)
+    for shuffles in range(_MAX_SHUFFLES + 1):
+        if not _in_step(ranks := changes.rank[donors][is_seen], values[is_seen]):
+            return False
+        distinct, history = np.unique(history * len(own) + ranks, return_inverse=True)
+        if len(distinct) == len(history) or shuffles == _MAX_SHUFFLES:
+            break
+        try:
+            values = observe(donors := changes.shuffled(rng))
+        except BuildError:  # As when a count is moved to a row with fewer trials.
+            donors, values = changes.same, own
+    return True
+
+
 def _decoded(
-    observe: Callable[[np.ndarray], np.ndarray],
-    is_seen: np.ndarray,
-    n: int,
-    rng: np.random.Generator,
+    changes: Changes, observe: Callable, is_seen: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray | None:
     """Give each of the frame's rows a code, and read the codes from the model's observed values.
 
@@ -154,11 +149,12 @@ def _decoded(
     transform for all rows, the observed values fall either side of a gap. Under one for each row,
     such as a rate, the row's two values show which was which.
     """
+    n = len(changes.same)
     n_digits = n.bit_length() + _SPARE_DIGITS
     codes, read = rng.choice(2**n_digits, n, replace=False), np.zeros((2, len(is_seen)), int)
     for digit in range(n_digits):
         is_set = (codes >> digit) % 2 == 1
-        high, low = observe(is_set), observe(~is_set)
+        high, low = (observe(changes.high_or_low(each, rng)) for each in (is_set, ~is_set))
         rising = np.sort(high[is_seen])
         below_gap = rising[np.diff(rising).argmax()] if len(rising) > 1 else 0
         read += np.array([high > below_gap, high > low]) << digit
