@@ -85,7 +85,7 @@ def cross_validate(
         reading = read(model, data, response)
     checked = check(name, reading, plan_for(reading, cv), method, hint=cv is None)
     with open_session(options) as session:
-        result, _ = checked.cross_validate(session)
+        result = checked.cross_validate(session)
     warn_if_unreliable({name: result})
     return result
 
@@ -137,7 +137,7 @@ def compare(
         )
     if checked := models.check(plan, method, hint=cv is None and not models.finished):
         with open_session(options) as session:
-            fresh = {name: each.cross_validate(session)[0] for name, each in checked.items()}
+            fresh = {name: each.cross_validate(session) for name, each in checked.items()}
     warn_if_unreliable(fresh)
     return models.comparison(fresh)
 

@@ -13,9 +13,10 @@ from bayescv.api.fitted import FittedModel
 from bayescv.api.forward import Forward
 from bayescv.comparison import as_loss, check_comparable, check_same_folds
 from bayescv.engine.checks.supplied import SuppliedFit
+from bayescv.engine.estimators import method_named
 from bayescv.engine.execution.workers import Session
-from bayescv.engine.fits.full import FullFit
 from bayescv.engine.loop import check_feasible, refuse_too_many, run_folds
+from bayescv.engine.screening import rough_elpd
 from bayescv.engine.sources import ModelSource
 from bayescv.errors import BayesCVError, listing
 from bayescv.external import External, ExternalReading, run_external
@@ -31,7 +32,7 @@ Columns = str | Sequence[str] | None
 type AnyReading = Reading | ExternalReading
 
 
-def response_columns(data: pd.DataFrame | None, response: Columns) -> tuple[str, ...]:
+def _response_columns(data: pd.DataFrame | None, response: Columns) -> tuple[str, ...]:
     """Check ``data=`` and ``response=``, and return the columns that the second names."""
     if data is None:
         if response is not None:
@@ -61,9 +62,13 @@ class AlreadyRead:
     reading: AnyReading
 
 
+def _as_candidate(model: Any) -> Candidate:
+    return model if isinstance(model, Candidate) else Candidate(model)
+
+
 def is_external(model: Any) -> bool:
     """Say whether a candidate does its own fitting."""
-    return isinstance(model.model if isinstance(model, Candidate) else model, External)
+    return isinstance(_as_candidate(model).model, External)
 
 
 def read(
@@ -75,12 +80,12 @@ def read(
     """Read any form of candidate. PyMC is first imported here."""
     if isinstance(model, AlreadyRead):
         return model.reading
-    candidate = model if isinstance(model, Candidate) else Candidate(model)
+    candidate, columns = _as_candidate(model), _response_columns(data, response)
     if is_external(candidate):
-        return ExternalReading(candidate, data, response_columns(data, response), peer)
+        return ExternalReading(candidate, data, columns, peer)
     from bayescv.backend import read_candidate
 
-    return read_candidate(candidate, data, response_columns(data, response))
+    return read_candidate(candidate, data, columns)
 
 
 def inspect(model: Any, *, data: pd.DataFrame | None = None, response: Columns = None) -> Observed:
@@ -137,7 +142,12 @@ class CheckedCandidate:
     supplied: SuppliedFit | None
     notes: tuple[str, ...]
 
-    def cross_validate(self, session: Session) -> tuple[CVResult, FullFit]:
+    def ceiling(self, session: Session) -> float:
+        """Return a quick estimate of the leave-one-out elpd that errs upwards."""
+        session.progress.describe(self.name or "bayescv")
+        return rough_elpd(self.source, self.plan, session)
+
+    def cross_validate(self, session: Session) -> CVResult:
         """Run the folds."""
         reading, complexity = self.reading, self.reading.candidate.complexity
         session.progress.describe(self.name or "bayescv")
@@ -149,10 +159,8 @@ class CheckedCandidate:
         run = replace(record.run, given=reading.given, scoring=reading.scoring, notes=notes)
         complexity = None if complexity is None else float(complexity)
         supplied = reading.candidate.trace if full.supplied else None
-        fit = FittedModel(
-            reading, session.options, self.plan.usable, full.target, full.first, supplied
-        )
-        return CVResult(replace(record, run=run, complexity=complexity), fit), full
+        fit = FittedModel(reading, session.options, self.plan, full.target, full.first, supplied)
+        return CVResult(replace(record, run=run, complexity=complexity), fit)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,13 +173,17 @@ class CheckedExternal:
     notes: tuple[str, ...]
     accept: Callable[[Response, Observed], None] = lambda response, observed: None
 
-    def cross_validate(self, session: Session) -> tuple[CVResult, None]:
+    def ceiling(self, session: Session) -> float:
+        """Return infinity, since it has no quick estimate."""
+        return np.inf
+
+    def cross_validate(self, session: Session) -> CVResult:
         """Run the folds."""
         session.progress.describe(self.name or "bayescv")
         with naming(self.name):
             record = run_external(self.reading, self.plan, session, self.accept)
         run, complexity = replace(record.run, notes=self.notes), self.reading.candidate.complexity
-        return CVResult(replace(record, run=run, complexity=complexity)), None
+        return CVResult(replace(record, run=run, complexity=complexity))
 
 
 type Checked = CheckedCandidate | CheckedExternal
@@ -189,6 +201,7 @@ def check(
     """Check a candidate against a plan and a method. With ``hint``, suggest other designs."""
     with naming(name):
         if isinstance(reading, ExternalReading):
+            method_named(method)  # It has no use here, but a wrong name is still a mistake.
             refuse_too_many(plan.n_folds)
             notes = reading.check_columns(plan, is_test=is_test)
             return CheckedExternal(name, reading, plan, notes)
@@ -200,35 +213,6 @@ def check(
     return CheckedCandidate(name, reading, plan, source, supplied, notes + hints)
 
 
-def _by_cell_among_rows(
-    readings: Mapping[str, AnyReading], observed: Mapping[str, Observed]
-) -> list[str]:
-    """Name the models that score each cell of an N x d table which another scores row by row."""
-    tables = {each.values.shape for each in observed.values() if each.values.shape[1] > 1}
-    return [
-        name
-        for name, reading in readings.items()
-        if (*reading.shape[:1], np.prod(reading.shape[1:])) in tables
-    ]
-
-
-def _as_written_among_others(
-    readings: Mapping[str, AnyReading], observed: Mapping[str, Observed]
-) -> list[str]:
-    """Name the Bambi models, such as of ``log(y)``, whose left side is another model's response."""
-    sides = {name: getattr(each, "left_side", None) for name, each in readings.items()}
-    return [
-        name
-        for name, side in sides.items()
-        if side is not None
-        and any(
-            each.values.shape == side.shape and np.allclose(each.values, side, equal_nan=True)
-            for other, each in observed.items()
-            if other != name
-        )
-    ]
-
-
 class Candidates:
     """Reads the candidates of one comparison, and refuses any that predict different things.
 
@@ -238,6 +222,8 @@ class Candidates:
         The models, by name.
     finished : dict
         The results that were passed in place of models.
+    by_log_score : bool
+        Whether the loss is the log score.
     """
 
     def __init__(
@@ -247,7 +233,7 @@ class Candidates:
         data: pd.DataFrame | None = None,
         response: Columns = None,
     ) -> None:
-        response_columns(data, response)
+        named = _response_columns(data, response)
         if isinstance(candidates, Forward):
             raise BayesCVError(
                 "A search flatters the models that it finds, so it needs a test. Pass it to "
@@ -261,29 +247,56 @@ class Candidates:
         if not candidates:
             raise BayesCVError("candidates is empty. Pass a dict of name -> model.")
         self._names, self.loss, self._checked_loss = list(candidates), loss, as_loss(loss)
+        self.by_log_score = self._checked_loss.name == "log"
         self.finished = {name: c for name, c in candidates.items() if isinstance(c, CVResult)}
         self.readings: dict[str, AnyReading] = {}
-        observed = {name: result.record.observed for name, result in self.finished.items()}
+
+        def add(name: str, **options: Any) -> None:
+            model = candidates[name]
+            model = replace(_as_candidate(model), **options) if options else model
+            peers = [each.record for each in self.finished.values()] or self.readings.values()
+            with naming(name):
+                peer = next((each.observed for each in peers), None)
+                self.readings[name] = read(model, data, response, peer)
+
         # External candidates come last, so that they can take their response from a model.
         for name in sorted(candidates, key=lambda name: is_external(candidates[name])):
             if name not in self.finished:
-                with naming(name):
-                    peer = next(iter(observed.values()), None)
-                    self.readings[name] = read(candidates[name], data, response, peer)
-                observed[name] = self.readings[name].observed
-        for name in _by_cell_among_rows(self.readings, observed):
-            given = candidates[name]
-            given = given if isinstance(given, Candidate) else Candidate(given)
-            with naming(name):
-                self.readings[name] = read(replace(given, rows="shared"), data, response)
-            observed[name] = self.readings[name].observed
-        for name in () if response else _as_written_among_others(self.readings, observed):
-            given = candidates[name]
-            given = given if isinstance(given, Candidate) else Candidate(given)
-            self.readings[name] = read(replace(given, back_transform=lambda z: z), data)
-            observed[name] = self.readings[name].observed
-        self._observed = {name: observed[name] for name in self._names}
-        check_comparable(self._observed, by_log_score=self._checked_loss.name == "log")
+                add(name)
+        for name in self._by_cell_among_rows():
+            add(name, rows="shared")
+        for name in () if named else self._as_written_among_others():
+            add(name, back_transform=lambda z: z)
+        check_comparable(self._observed, by_log_score=self.by_log_score)
+
+    @property
+    def _observed(self) -> dict[str, Observed]:
+        scored = {name: each.record for name, each in self.finished.items()} | self.readings
+        return {name: scored[name].observed for name in self._names}
+
+    def _by_cell_among_rows(self) -> list[str]:
+        """Name the models that score each cell of an N x d table which another scores by row."""
+        shapes = (each.values.shape for each in self._observed.values())
+        tables = {shape for shape in shapes if shape[1] > 1}
+        return [
+            name
+            for name, reading in self.readings.items()
+            if (*reading.shape[:1], np.prod(reading.shape[1:])) in tables
+        ]
+
+    def _as_written_among_others(self) -> list[str]:
+        """Name the formulas, such as of ``log(y)``, whose left side is another model's response."""
+        sides = {name: getattr(each, "left_side", None) for name, each in self.readings.items()}
+        return [
+            name
+            for name, side in sides.items()
+            if side is not None
+            and any(
+                each.values.shape == side.shape and np.allclose(each.values, side, equal_nan=True)
+                for other, each in self._observed.items()
+                if other != name
+            )
+        ]
 
     @property
     def first(self) -> AnyReading:
@@ -302,20 +315,19 @@ class Candidates:
                     f"responses, at rows {listing(reading.observed.labels[differ])}. Drop those "
                     "rows from both."
                 )
-            checked[name] = each = check(name, reading, plan, method, hint=hint)
+            each = check(name, reading, plan, method, hint=hint)
             if isinstance(each, CheckedExternal):
                 # It runs first, so that nothing is sampled if its output does not suit the loss.
-                each = replace(each, accept=partial(self._accept, name))
-                checked = {name: each} | {k: v for k, v in checked.items() if k != name}
-                continue
-            with naming(name):
-                self._checked_loss.check(each.source.model.responses)
+                checked = {name: replace(each, accept=partial(self._accept, name))} | checked
+            else:
+                with naming(name):
+                    self._checked_loss.check(each.source.model.responses)
+                checked[name] = each
         return checked
 
     def _accept(self, name: str, response: Response, observed: Observed) -> None:
         self._checked_loss.check([response])
-        by_log_score = self._checked_loss.name == "log"
-        check_comparable(self._observed | {name: observed}, by_log_score=by_log_score)
+        check_comparable(self._observed | {name: observed}, by_log_score=self.by_log_score)
 
     def comparison(self, fresh: Mapping[str, CVResult]) -> Comparison:
         """Compare the new results and the finished ones."""

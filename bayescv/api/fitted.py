@@ -30,8 +30,8 @@ class FittedModel:
     Attributes
     ----------
     reading, options
-    usable : ndarray of bool
-        The rows that the design could use, on all of which predictions are to rest.
+    plan : Plan
+        Predictions rest on all the rows that it could use.
     target, run
         The full fit's posterior, and its draws.
     supplied
@@ -40,32 +40,44 @@ class FittedModel:
 
     reading: "Reading"
     options: Options
-    usable: np.ndarray
+    plan: Plan
     target: Target
     run: SamplerRun
     supplied: Any = None
+
+    @cached_property
+    def _own(self) -> "FittedModel":
+        """The same fit, without the parameters of a larger model whose code it may have shared."""
+        if (alone := self.reading.alone()) is None:
+            return self
+        reading, parameters = alone
+        target = reading.source(self.plan, is_test=True)[0].target(self.target.train)
+        run = replace(self.run, chains=self.run.chains[..., parameters])
+        return replace(self, reading=reading, target=target, run=run)
 
     @cached_property
     def trace(self) -> Any:
         """The draws, in the form that PyMC, ArviZ and Bambi expect."""
         if self.supplied is not None:
             return self.supplied
-        return self.reading.as_trace(self.run.chains, self.run.diverging, self.target.data)
+        fit = self._own
+        return fit.reading.as_trace(fit.run.chains, fit.run.diverging, fit.target.data)
 
     def predict(self, new: pd.DataFrame) -> tuple[tuple[Predictive, ...], pd.Series | None]:
         """Predict each response of the new rows. Also return their response, if they have it."""
-        reading, n_old = self.reading.with_new_rows(new), len(self.usable)
+        fit, usable = self._own, self.plan.usable
+        reading, n_old = fit.reading.with_new_rows(new), len(usable)
         if not (is_kept := reading.usable[n_old:]).all():
             raise BayesCVError(
                 f"The model drops rows {listing(new.index[~is_kept])} of new. Look for missing "
                 "values among their predictors."
             )
-        plan = _holding_out(np.append(self.usable, is_kept), np.arange(n_old, n_old + len(new)))
+        plan = _holding_out(np.append(usable, is_kept), np.arange(n_old, n_old + len(new)))
         source, _ = reading.source(plan)
         target, seed = source.target(plan.train(0)), self.options.seed_for("new rows")
-        draws = self.run.draws[thinning(len(self.run.draws), len(new))]
-        carried = reading.carried_draws(self.reading, self.target, target, draws, seed)
-        fault = self.run.diagnostics.fault
+        draws = fit.run.draws[thinning(len(fit.run.draws), len(new))]
+        carried = reading.carried_draws(fit.reading, fit.target, target, draws, seed)
+        fault = fit.run.diagnostics.fault
         if carried is None:
             target, run = self._refit(reading, source, plan)
             carried, fault = run.draws[thinning(len(run.draws), len(new))], run.diagnostics.fault

@@ -184,14 +184,23 @@ class _Formula:
         """Make the Bambi model that has some of the terms."""
         import bambi
 
+        from bayescv.backend.recipes.bambi import FUNCTIONS
+
         options, absent = dict(self.options), {self.names[t] for t in self.names if t not in terms}
         if isinstance(priors := options.get("priors"), Mapping):
             options["priors"] = {name: p for name, p in priors.items() if name not in absent}
+        options["extra_namespace"] = FUNCTIONS | (options.get("extra_namespace") or {})
         main = f"{self.response} ~ {' + '.join([*self.fixed, *terms])}"
         try:
-            return bambi.Model(bambi.Formula(main, *self.others), data.copy(), **options)
+            model = bambi.Model(bambi.Formula(main, *self.others), data.copy(), **options)
         except Exception as error:
             raise BayesCVError(f"Building it raised {type(error).__name__}: {error}") from error
+        if model.response_term.categorical and "family" not in options:
+            raise BayesCVError(
+                f"A formula alone has a normal response, and {self.response!r} has classes. Name "
+                "a family, as in Forward(formula, family='categorical')."
+            )
+        return model
 
 
 def _pieces(formula: str) -> Iterator[str]:

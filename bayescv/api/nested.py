@@ -30,7 +30,7 @@ def score_choices(
         tolerance = session.options.tolerance * np.sqrt(len(own) / len(choices))
         options = replace(session.options, method="exact", tolerance=float(tolerance))
         checked = replace(on_test(name, outer), plan=_only(outer, own))
-        parts.append(checked.cross_validate(replace(session, options=options))[0].record)
+        parts.append(checked.cross_validate(replace(session, options=options)).record)
         folds.append(own)
     return _joined(outer, parts, folds, final)
 

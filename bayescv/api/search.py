@@ -1,8 +1,8 @@
 """The two ways to arrive at a comparison: score given candidates, or search for them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,33 +12,27 @@ from bayescv.api.candidates import (
     AnyReading,
     Candidates,
     Checked,
-    CheckedCandidate,
     Columns,
     check,
     naming,
     read,
 )
-from bayescv.api.fitted import FittedModel
 from bayescv.api.forward import Forward, model_name
-from bayescv.comparison import as_loss, check_comparable
+from bayescv.comparison import check_comparable
 from bayescv.engine.execution.workers import Session
 from bayescv.engine.options import Sampler
-from bayescv.engine.screening import rough_elpd
 from bayescv.errors import BayesCVError
 from bayescv.records import Plan
 from bayescv.results import Comparison, CVResult
 
 # A reading holds compiled code, and copies of the data. Folds mostly revisit the same few models.
 _KEPT_READINGS = 200
+# Enough to rank the models of a step whose comparison is not kept.
 _HALF_LENGTH = Sampler(draws=500, tune=200)
 
 
-@dataclass(frozen=True, eq=False)
-class Compared:
-    """A comparison and, after a search, the term that each of its models added."""
-
-    comparison: Comparison
-    added: Mapping[str, str] | None = None
+Compared = tuple[Comparison, Mapping[str, str] | None]
+"""A comparison and, after a search, the term that each of its models added."""
 
 
 class GivenCandidates:
@@ -67,10 +61,6 @@ class GivenCandidates:
         for name in self._models.readings:
             self.on_test(name, test)
 
-    def score(self, checked: Checked, session: Session) -> CVResult:
-        """Cross-validate one model."""
-        return checked.cross_validate(session)[0]
-
     def on_test(self, name: str, test: Plan) -> Checked:
         """Prepare a model for the test, in which every fold is fitted."""
         return check(name, self._reading(name), test, "exact", is_test=test.n_folds == 1)
@@ -79,15 +69,15 @@ class GivenCandidates:
         """Compare the models. A comparison that is not kept needs only its own loss."""
         checked = self._models.check(plan, session.options.method, hint=hint)
         session = session if is_kept else self._frugal(session)
-        fresh = {name: each.cross_validate(session)[0] for name, each in checked.items()}
-        return Compared(self._models.comparison(fresh))
+        fresh = {name: each.cross_validate(session) for name, each in checked.items()}
+        return self._models.comparison(fresh), None
 
     def _reading(self, name: str) -> AnyReading:
         return self._models.readings[name]
 
     def _frugal(self, session: Session) -> Session:
         """Skip the predictions, unless the loss is computed from them."""
-        predicts = as_loss(self._models.loss).name != "log"
+        predicts = not self._models.by_log_score
         return replace(session, options=replace(session.options, predicts=predicts))
 
 
@@ -114,23 +104,17 @@ class ForwardSearch(GivenCandidates):
             self._shared = Submodels(formula.model, formula.names, self.first)
 
     def compare(self, plan: Plan, session: Session, *, hint: bool, is_kept: bool) -> Compared:
-        """Search."""
+        """Search, and compare the best model of each size."""
         path: dict[str, CVResult] = {}
         added, chosen, step = {}, set[str](), self._forward._first_step()
         while step:
             self._terms |= {model_name(terms): terms for terms in step}
             name, result = self._best_of(list(map(model_name, step)), plan, session, is_kept)
             terms = self._terms[name]
-            path[name], added[name], chosen = result, "".join(set(terms) - chosen), set(terms)
+            path[name], added[name] = result, "".join(set(terms) - chosen)  # One term, or none.
+            chosen = set(terms)
             step = self._forward._next_step(terms)
-        return Compared(Comparison(path, self._models.loss), added)
-
-    def score(self, checked: Checked, session: Session) -> CVResult:
-        """Cross-validate one model, and keep its fit as that model's own."""
-        result = super().score(checked, session)
-        if not (isinstance(result._fit, FittedModel) and hasattr(checked.reading, "alone")):
-            return result
-        return replace(result, _fit=_SubmodelFit(result._fit, checked.plan))
+        return Comparison(path, self._models.loss), added
 
     def _best_of(
         self, names: list[str], plan: Plan, session: Session, is_kept: bool
@@ -139,11 +123,9 @@ class ForwardSearch(GivenCandidates):
         method, frugal = session.options.method, self._frugal(session)
         checked = {name: check(name, self._reading(name), plan, method) for name in names}
         ceilings = dict.fromkeys(names, np.inf)
-        if len(names) > 1 and _leaves_rows_out(plan) and not frugal.options.predicts:
-            for name, each in checked.items():
-                if isinstance(each, CheckedCandidate) and method != "exact":
-                    session.progress.describe(name)
-                    ceilings[name] = rough_elpd(each.source, plan, session)
+        can_screen = _leaves_rows_out(plan) and self._models.by_log_score and method != "exact"
+        if can_screen and len(names) > 1:
+            ceilings = {name: each.ceiling(session) for name, each in checked.items()}
         # Few models are scored in full after screening, so those may as well predict at once.
         predicts = is_kept and (len(names) == 1 or min(ceilings.values()) < np.inf)
         if not is_kept and session.options.sampler is None and max(ceilings.values()) < np.inf:
@@ -152,10 +134,10 @@ class ForwardSearch(GivenCandidates):
         tried: dict[str, CVResult] = {}
         for name in sorted(names, key=lambda name: -ceilings[name]):
             if not any(result.elpd >= ceilings[name] for result in tried.values()):
-                tried[name] = self.score(checked[name], session if predicts else frugal)
+                tried[name] = checked[name].cross_validate(session if predicts else frugal)
         best = Comparison(tried, self._models.loss).best
         if is_kept and not (predicts or frugal.options.predicts):
-            return best, self.score(checked[best], session)
+            return best, checked[best].cross_validate(session)
         return best, tried[best]
 
     def _reading(self, name: str) -> AnyReading:
@@ -174,31 +156,6 @@ class ForwardSearch(GivenCandidates):
         largest = model_name(self._forward.terms)
         check_comparable({largest: self.first.observed, name: reading.observed}, by_log_score=False)
         return reading
-
-
-@dataclass(frozen=True, eq=False)
-class _SubmodelFit:
-    """A fit by shared code, which becomes the smaller model's own fit when it is first used."""
-
-    shared: FittedModel
-    plan: Plan
-
-    @cached_property
-    def _own(self) -> FittedModel:
-        fit: Any = self.shared
-        reading, parameters = fit.reading.alone()
-        target = reading.source(self.plan, is_test=True)[0].target(fit.target.train)
-        run = replace(fit.run, chains=fit.run.chains[..., parameters])
-        return replace(fit, reading=reading, target=target, run=run)
-
-    @property
-    def trace(self) -> Any:
-        """The draws."""
-        return self._own.trace
-
-    def predict(self, new: pd.DataFrame) -> Any:
-        """Predict new rows."""
-        return self._own.predict(new)
 
 
 def _leaves_rows_out(plan: Plan) -> bool:

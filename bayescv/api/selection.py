@@ -101,26 +101,27 @@ def select(
     outer_folds = range(outer.n_folds if is_nested else 0)
     last_plan = inner(None if is_nested else 0)
     for fold in outer_folds:
-        inner(fold)
+        inner(fold)  # A design that fails inside some fold is refused before any sampling.
     models.check(last_plan, method, outer)
     with open_session(options) as session:
-        last = models.compare(last_plan, session, hint=cv is None, is_kept=True)
-        best, choices, doubted = winner(last.comparison), [], []
+        last, added = models.compare(last_plan, session, hint=cv is None, is_kept=True)
+        best, choices, doubted = winner(last), [], []
         for fold in outer_folds:
-            comparison = models.compare(inner(fold), session, hint=False, is_kept=False).comparison
+            comparison, _ = models.compare(inner(fold), session, hint=False, is_kept=False)
             choices.append(winner(comparison))
-            doubted += [] if comparison.reliable else [fold]
+            if not comparison.reliable:
+                doubted.append(fold)
         if is_nested:
-            final = last.comparison.results[best].record
+            final = last.results[best].record
             record = score_choices(choices, outer, models.on_test, session, final)
             notes = record.run.notes + _notes(outer, last_plan, doubted)
             result = CVResult(replace(record, run=replace(record.run, notes=notes)))
         else:
             exactly = replace(session, options=replace(session.options, method="exact"))
-            result = models.score(models.on_test(best, outer), exactly)
+            result = models.on_test(best, outer).cross_validate(exactly)
     tested = "the outer folds" if is_nested else f"{best} on the test rows"
-    warn_if_unreliable({**last.comparison.results, tested: result})
-    return Selection(best, last.comparison, result, rule, tuple(choices), last.added)
+    warn_if_unreliable({**last.results, tested: result})
+    return Selection(best, last, result, rule, tuple(choices), added)
 
 
 def _refuse_too_many(n_models: int, n_choices: int) -> None:
@@ -139,7 +140,7 @@ def _notes(outer: Plan, inner: Plan, doubted: list[int]) -> tuple[str, ...]:
             f"Some scores inside outer folds {listing(doubted)} were unreliable. This score is "
             "still that of the choices made, but better fits might have chosen otherwise."
         )
-    if inner.predicts == "row" != outer.predicts:
+    if inner.predicts == "row" and outer.predicts != "row":
         wanted = "new groups" if outer.predicts == "group" else "the future"
         notes.append(
             f"The models were chosen for new rows, but are tested on {wanted}. To choose for "

@@ -192,6 +192,10 @@ class Reading:
             response, classes=classes, kind="ordinal" if self._bambi.is_ordinal else "nominal"
         )
 
+    def alone(self) -> "tuple[Reading, np.ndarray] | None":
+        """If its code is a larger model's, read it by itself and find its parameters in that."""
+        return None
+
     def supplied_fit(self) -> SuppliedFit | None:
         """Convert the candidate's trace, if it has one, to plain arrays."""
         if self.candidate.trace is None:

@@ -6,7 +6,6 @@ leaves the likelihood and follows its prior, so all else has the posterior of th
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -66,30 +65,25 @@ class Submodels:
             check_comparable({"shared": reading.observed, "largest": self._largest.observed})
         except BayesCVError:
             return None  # Reading each model alone will name any fault of the user's.
-        model = self._make(terms, data)
-        priors = DefaultPriors.of(model)
-
-        @lru_cache(2)
-        def source(plan: Plan, *, is_test: bool) -> tuple[ModelSource, tuple[str, ...]]:
-            """Remember each training set's data, with the widths that submodels will divide by."""
-            whole, notes = reading.source(plan, is_test=is_test)
-
-            def learn(train: np.ndarray) -> Data:
-                return {**whole.target(train).data, **_intercept_widths(priors, train)}
-
-            return RebuiltModel(whole.model, learn, reading.observed.values[:, 0]), notes
-
-        return _Whole(model, reading, source, recipe.named)
+        return _Whole(self._make(terms, data), reading, recipe.named)
 
 
-@dataclass(frozen=True, eq=False)
 class _Whole:
-    """A model, its reading with switches, that reading's source, and the user's ``response=``."""
+    """A Bambi model, its reading with switches, and the user's ``response=``."""
 
-    model: Any
-    reading: Reading
-    source: Callable[..., tuple[ModelSource, tuple[str, ...]]]
-    response: tuple
+    def __init__(self, model: Any, reading: Reading, response: tuple) -> None:
+        self.model, self.reading, self.response = model, reading, response
+        self._priors = DefaultPriors.of(model)
+        self.source = lru_cache(2)(self._source)  # For the plan in hand, and for the test.
+
+    def _source(self, plan: Plan, *, is_test: bool) -> tuple[ModelSource, tuple[str, ...]]:
+        """Remember each training set's data, with the widths that submodels will divide by."""
+        whole, notes = self.reading.source(plan, is_test=is_test)
+
+        def learn(train: np.ndarray) -> Data:
+            return {**whole.target(train).data, **_intercept_widths(self._priors, train)}
+
+        return RebuiltModel(whole.model, learn, self.reading.observed.values[:, 0]), notes
 
 
 class Submodel(Reading):

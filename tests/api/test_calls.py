@@ -167,3 +167,9 @@ def test_importing_the_package_loads_no_sampler():
         "import sys, bayescv.cli; sys.exit(bool({'pymc', 'pytensor', 'numba'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_wrong_method_is_refused_even_where_it_has_no_use():
+    data, mean = pd.DataFrame({"y": TWIN.y}), bcv.External(lambda train, test: [0] * len(test))
+    with pytest.raises(bcv.BayesCVError, match="method"):
+        bcv.cross_validate(mean, data=data, response="y", method="exakt")

@@ -141,12 +141,10 @@ def test_a_standardised_lag_and_censoring_bound_follow_the_response():
     np.testing.assert_allclose(fold_densities(source, plan.train(0), POINT)[1], expected)
 
 
-def bambi_prior(model, point):
+def bambi_prior(model, inputs, point):
     model.build()
     pymc = model.backend.model
-    names, ends = zip(*((k, v.size) for k, v in pymc.initial_point().items()), strict=True)
-    values = dict(zip(names, np.split(point, np.cumsum(ends)[:-1]), strict=True))
-    values = {k: v.reshape(pymc.initial_point()[k].shape) for k, v in values.items()}
+    values = dict(zip((each.name for each in inputs.symbols), inputs.split(point), strict=True))
     return pymc.compile_fn(pymc.varlogp, mode="FAST_COMPILE")(values)
 
 
@@ -171,9 +169,18 @@ def test_bambis_default_priors_are_those_of_the_training_rows(make):
     for candidate, data in [(make(D), None), (make, D)]:
         reading, plan, source = checked(candidate, data, THIRDS)
         point, train = np.linspace(-1, 1, len(source.model.flat)), plan.train(0)
-        expected = bambi_prior(make(D[train]), point)
+        expected = bambi_prior(make(D[train]), source.model.likelihood.inputs, point)
         assert fold_densities(source, train, point)[0] == pytest.approx(expected)
         np.testing.assert_allclose(reading.observed.values[:, 0], D.y)
+
+
+def test_the_order_of_bambis_parameters_is_the_same_in_every_process(monkeypatch):
+    """Bambi takes them from a set, whose order follows the process's seed for hashing."""
+    assert isinstance(bmb.Model("y ~ x", D, family="t").family.auxiliary_parameters, set)
+    for order in (["nu", "sigma"], ["sigma", "nu"]):
+        monkeypatch.setattr(bmb.Family, "auxiliary_parameters", order)
+        inputs = read(bmb.Model("y ~ x", D, family="t"))._assembly.detach.inputs
+        assert [each.name for each in inputs.parameters] == ["nu", "sigma", "Intercept", "x"]
 
 
 def test_a_level_that_a_fold_lacks_keeps_its_default_prior():
@@ -277,6 +284,7 @@ def test_a_formulas_log_is_undone_unless_another_model_predicts_the_log():
         (line(D.x, D.y), None, D.y),
         (line(D.x, np.log(D.y)), None, np.log(D.y)),
         (line(D.x, np.log(D.y)), "y", D.y),
+        (line(D.x, np.log(D.y)), D.columns[-1:], D.y),
     ]:
         readings = Candidates({"formula": logged, "other": other}, "log", D, response).readings
         for reading in readings.values():

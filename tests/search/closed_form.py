@@ -53,13 +53,13 @@ def install(monkeypatch):
 
     def cross_validate(self, session):
         model, complexity = self.source.exact, self.reading.candidate.complexity
-        return CVResult(score_plan(model._prior, model._z, model._y, self.plan, complexity)), None
+        return CVResult(score_plan(model._prior, model._z, model._y, self.plan, complexity))
 
     def rough_elpd(source, plan, session):
         """Err upwards, as the real one does: give the score of the rows that were fitted."""
         x, y = source.exact._z[plan.usable], source.exact._y.to_numpy()[plan.usable]
         return stats.t.logpdf(y, *source.exact._prior.update(x, y).predict(x)).sum()
 
-    monkeypatch.setattr("bayescv.api.search.rough_elpd", rough_elpd)
+    monkeypatch.setattr("bayescv.api.candidates.rough_elpd", rough_elpd)
     monkeypatch.setattr("bayescv.backend.read_candidate", read)
     monkeypatch.setattr("bayescv.api.candidates.CheckedCandidate.cross_validate", cross_validate)

@@ -15,6 +15,7 @@ bambi = pytest.importorskip("bambi")
 RNG = np.random.default_rng(0)
 DATA = pd.DataFrame({"a": RNG.normal(5, 1, 30), "b": RNG.normal(9, 2, 30), "c": list("uvw") * 10})
 DATA = DATA.assign(g=np.arange(30) // 5, y=RNG.gamma(5, 1, 30), n=RNG.poisson(3, 30))
+NAMES = {"np": np, "sqrt": np.sqrt}
 
 
 def log_posterior(reading, train, points):
@@ -33,6 +34,7 @@ def log_posterior(reading, train, points):
     [
         ("y ~ a + b + c", "gaussian", "b"),
         ("log(y) ~ a + b", "gaussian", "1"),
+        ("np.log(y) ~ a + sqrt(b)", "gaussian", "sqrt(b)"),
         ("n ~ a*c + b + (1|g)", "poisson", "c + (1|g)"),
     ],
 )
@@ -42,7 +44,7 @@ def test_a_submodel_has_the_posterior_of_its_own_formula(formula, family, name):
     search._terms[name] = () if name == "1" else tuple(name.split(" + "))
     shared = search._reading(name)
     assert isinstance(shared, Submodel)
-    model = bambi.Model(f"{formula.split('~')[0]} ~ {name}", DATA, family, extra_namespace=vars(np))
+    model = bambi.Model(f"{formula.split('~')[0]} ~ {name}", DATA, family, extra_namespace=NAMES)
     own, (_, kept), train = read(model, DATA), shared.alone(), np.arange(30) >= 3
     points = np.ones((5, len(shared._assembly.detach.inputs.initial)))
     points[:, kept] = RNG.normal(0.5, 0.3, (5, len(kept)))
@@ -53,3 +55,8 @@ def test_a_submodel_has_the_posterior_of_its_own_formula(formula, family, name):
 def test_terms_that_are_hard_to_sample_alone_are_not_shared():
     forward = bcv.Forward("y ~ a + b", priors={"common": bambi.Prior("Flat")})
     assert not isinstance(ForwardSearch(forward, "log", DATA, None)._reading("1"), Submodel)
+
+
+def test_a_search_for_classes_asks_for_a_family():
+    with pytest.raises(bcv.BayesCVError, match=r"'c' has classes.*Forward\(formula, family="):
+        bcv.select(bcv.Forward("c ~ a + b"), data=DATA, test=0.2)

@@ -13,7 +13,7 @@ from bayescv.backend.recipes.arrays import as_input
 from bayescv.errors import BayesCVError
 
 # What a formula may call, besides Bambi's own functions.
-_FUNCTIONS = {"np": np, "log": np.log, "log1p": np.log1p, "exp": np.exp, "sqrt": np.sqrt}
+FUNCTIONS = {"np": np, "log": np.log, "log1p": np.log1p, "exp": np.exp, "sqrt": np.sqrt}
 
 
 def from_formula(formula: str, frame: pd.DataFrame) -> Any:
@@ -22,7 +22,7 @@ def from_formula(formula: str, frame: pd.DataFrame) -> Any:
         import bambi
     except ImportError:
         raise BayesCVError("A formula needs Bambi: pip install 'bayescv[bambi]'.") from None
-    model = bambi.Model(formula, frame, dropna=True, extra_namespace=_FUNCTIONS)
+    model = bambi.Model(formula, frame, dropna=True, extra_namespace=FUNCTIONS)
     if model.response_term.categorical:
         raise BayesCVError(
             f"A formula alone has a normal response, and {model.response_term.name!r} has classes. "
@@ -249,7 +249,9 @@ def _holders(model: Any) -> dict[tuple[str, str], Any]:
 def _copied(model: Any) -> Any:
     """Copy a model deeply enough that its terms and priors can be changed, but not its data."""
     model = copy.copy(model)
-    model._components = {name: copy.copy(part) for name, part in model.parameters.items()}
+    # Bambi takes the marginal ones from a set, whose order differs from one process to the next.
+    names = [*model.conditional_parameters, *sorted(model.marginal_parameters)]
+    model._components = {name: copy.copy(model.parameters[name]) for name in names}
     for part in model.conditional_parameters.values():
         part.terms = {name: copy.copy(term) for name, term in part.terms.items()}
     for holder in _holders(model).values():

@@ -106,8 +106,9 @@ class Experiment:
         function = self.recipe.function
         for name, value in function.keywords.items() if isinstance(function, partial) else ():
             if isinstance(value, Real) and not isinstance(value, bool):
+                nearby = 0.9 * float(value) + 0.0123  # This moves 0 too, and keeps a share under 1.
                 with suppress(BayesCVError):  # It is a count, such as a degree.
-                    yield from self._if_alike(None, {name: 0.9 * float(value) + 0.0123})
+                    yield from self._if_alike(None, {name: nearby})
 
     def _if_alike(self, train: pd.DataFrame | None, settings: dict[str, Any]) -> list[Build]:
         """Build on the whole frame, and keep that if it differs from the base in numbers alone."""

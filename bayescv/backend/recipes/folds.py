@@ -82,7 +82,7 @@ class FoldInputs:
         else:
             values, scales = self._from_subset(train)
         data: dict[str, np.ndarray] = {}
-        y = None
+        y = None  # The response as this fold models it, to which Bambi scales its priors.
         for rescaling, scale in scales.items():
             if scale is None or not np.isfinite(y := scale.forward(rescaling.y).ravel()).all():
                 raise BayesCVError(
@@ -273,6 +273,7 @@ class FoldInputs:
                 flags[self._rows_moved(at, trial, is_undone=at in self._rescaled)] = True
             return flags
 
+        # An input that reads its own row among others, as a mean does, shows that in a few rows.
         for row in experiment.rows[np.linspace(0, len(experiment.rows) - 1, 6).astype(int)]:
             if rows_moved(changes.same == row)[row]:
                 raise BayesCVError(
