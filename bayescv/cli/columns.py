@@ -1,7 +1,8 @@
 """A data file's columns: finding one by name, and giving each its type with no silent guess.
 
 pandas says what is a number or a date. It must be told the decimal mark, and its own `thousands`
-option reads 1,2 as 12, so those two marks are settled here.
+option reads 1,2 as 12, so those two marks are settled here. Left to type whole files, the readers
+of pandas and DuckDB both choose a reading of 1.200 without a word, and may be 1,000 times out.
 """
 
 import re
@@ -18,8 +19,8 @@ from bayescv.errors import BayesCVError, listing
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
 # For each decimal mark, the characters that may separate thousands.
 _THOUSANDS = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}
-# A number with a currency, a per cent sign, a bound or an accountant's brackets.
-_DECORATED = r"[-+(]?[$€£¥<>]?\s?[-+]?[\d.,]*\d\s?[%$€£¥)]?"
+# A number with a currency, a per cent sign, a bound, or an accountant's brackets or final minus.
+_DECORATED = r"[-+−(]?[$€£¥<>]?\s?[-+−]?[\d.,]*\d\s?[%$€£¥]?[-−)]?"
 # A float holds every whole number of up to this many digits.
 _EXACT_DIGITS = 15
 
@@ -29,7 +30,8 @@ def find_column(frame: pd.DataFrame, name: str) -> str:
     matches = _matches(frame, name)
     if len(matches) != 1:
         problem = "more than one column like" if matches else "no column"
-        raise BayesCVError(f"The data have {problem} {name!r}. {columns_present(frame)}")
+        present = listing(map(repr, frame.columns), 40)
+        raise BayesCVError(f"The data have {problem} {name!r}. The columns are {present}.")
     return matches[0]
 
 
@@ -40,11 +42,6 @@ def respelled(frame: pd.DataFrame, names: set[str]) -> pd.DataFrame:
         if len(matches := _matches(frame, name)) == 1:
             spellings.setdefault(matches[0], []).append(name)
     return frame.rename(columns={old: new[0] for old, new in spellings.items() if len(new) == 1})
-
-
-def columns_present(frame: pd.DataFrame) -> str:
-    """List the columns, as a sentence."""
-    return f"The columns are {listing(map(repr, frame.columns), 40)}."
 
 
 def _matches(frame: pd.DataFrame, name: str) -> list[str]:
@@ -77,6 +74,7 @@ def typed(
     columns = {str(name): tidy(column) for name, column in cells.items()}
     columns = {name: text[~text.isin(_MISSING)] for name, text in columns.items()}
     labels = {find_column(cells, name) for name in as_text}
+    # Each column is read under each decimal mark. A mark fits if it makes every cell a number.
     readings = {
         name: {mark: _plain(text, cells[name], mark) for mark in decimal or ".,"}
         for name, text in columns.items()

@@ -5,7 +5,6 @@ and `columns` gives each column its type.
 """
 
 import csv
-import decimal
 import io
 import re
 import warnings
@@ -19,6 +18,7 @@ from statistics import median_low
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from bayescv.cli.columns import tidy, typed
 from bayescv.errors import BayesCVError, listing
@@ -32,8 +32,11 @@ _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "c
 _SAMPLE_LINES = 200
 # Lines become a DataFrame this many at a time, as Python's strings take far more memory.
 _BLOCK_LINES = 50_000
+# A cell that no header would hold.
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+# The label of a last row that sums up the others.
 _SUMMARY = r"(?i)(grand |sub-?)?(totals?|sum|mean|average)\s*:?"
+# Formats of data that would otherwise be taken for delimited text, and refused less clearly.
 _UNSUPPORTED = {".xls", ".ods", ".json", ".zip", ".gz", ".rds", ".rda", ".sav", ".dta", ".feather"}
 
 
@@ -96,11 +99,7 @@ def _parquet(path: Path) -> pd.DataFrame:
     except ValueError as error:
         raise BayesCVError(f"It is not a readable Parquet table ({error}).") from None
     frame.columns = _distinct([str(name).strip() for name in frame.columns])
-    fixed_point = [
-        name
-        for name, column in frame.items()
-        if any(isinstance(value, decimal.Decimal) for value in column.dropna()[:1])
-    ]
+    fixed_point = [name for name, column in frame.items() if infer_dtype(column) == "decimal"]
     return frame.astype(dict.fromkeys(fixed_point, float))
 
 
@@ -115,6 +114,7 @@ def _text_and_delimiter(file: DataFile) -> tuple[str, str]:
         return text[for_excel.end() :], file.delimiter or for_excel[1]
     if file.delimiter or not text:
         return text, file.delimiter or ","
+    # csv.Sniffer, which pandas uses, picks the wrong one for many short tables under a title.
     sample = "".join(islice(io.StringIO(text, newline=None), _SAMPLE_LINES))
     dialect = clevercsv.Detector().detect(sample, delimiters=list(",;\t|"))
     return text, getattr(dialect, "delimiter", None) or ","
@@ -188,7 +188,8 @@ def _sheets(path: Path, *, data_only: bool) -> dict[str, list[tuple]]:
     sheets = {}
     try:
         with path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
-            for sheet in openpyxl.load_workbook(stream, True, data_only=data_only).worksheets:
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=data_only)
+            for sheet in book.worksheets:
                 sheet.reset_dimensions()  # Some programs record a wrong size.
                 sheets[sheet.title] = list(sheet.rows)
     except Exception as error:  # A damaged workbook can fail in the zip, XML or openpyxl layer.
@@ -199,6 +200,7 @@ def _sheets(path: Path, *, data_only: bool) -> dict[str, list[tuple]]:
 
 
 def _content(value: Any) -> str | float:
+    """Keep a cell's number as it is, and turn anything else into text."""
     if value is None:
         return ""
     return value if type(value) in (int, float) else str(value)

@@ -162,6 +162,8 @@ def test_values(read, content, options, expected):
         ('a,b\n"1,234",1.2\n"2,500",1.3\n', "d.csv", "Line 2, column 'a'.*--decimal"),
         (CLEAN.replace("35", "about 35"), "d.csv", "Line 3, column 'count': 'about 35'"),
         ("a,b\n5%,1\n7%,2\n", "d.csv", "'5%' is not a plain number"),
+        ("a,b\n1.5-,1\n2.5-,2\n3.5,3\n", "d.csv", "'1.5-' is not a plain number"),
+        ("a,b\n−5%,1\n(7%),2\n(8%),3\n", "d.csv", "'−5%' is not a plain number"),
         (CLEAN + "Total,-1.625,1242\n", "d.csv", "Line 5 looks like a summary"),
         (CLEAN + "Oslo,1\n", "d.csv", "Line 5 has 2 cells"),
         ('a,b\n1,x\n2,"y\n3,z\n', "d.csv", "Line 3.*quotation"),
