@@ -25,6 +25,8 @@ from bayescv.results import Comparison, CVResult, load
 
 # A command returns the text for standard output, and an exit code.
 type Command = Callable[[Namespace, Settings], tuple[str, Exit]]
+# Options, under the titles of their groups in --help.
+type Sections = dict[str, dict[str, Option]]
 
 _EXIT_CODES = (
     "exit codes: 0 success; 2 bad input, no result; 3 finished, but a result is unreliable; "
@@ -79,7 +81,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_models(compare, {"design": options.DESIGN})
 
-    select = command("select", _select, "choose a model, and score the choice on rows it never saw")
+    select = command(
+        "select", _compare, "choose a model, and score the choice on rows it never saw"
+    )
     design = {name: option for name, option in options.DESIGN.items() if name != "test"}
     _add_models(select, {"choice": options.SELECTION, "design": design})
 
@@ -87,7 +91,8 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("study", type=Path, metavar="STUDY.toml")
     _add_fitting(run, _FITTING)
 
-    demo = command("demo", _demo, "compare normal and Student-t regression on the stack loss data")
+    demo = command("demo", _run, "compare normal and Student-t regression on the stack loss data")
+    demo.set_defaults(study=files("bayescv_demo") / "study.toml")
     _add_fitting(demo, _FITTING)
 
     show = command("show", _show, "print a saved result, under any loss, with no new fit")
@@ -103,7 +108,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_models(parser: argparse.ArgumentParser, sections: dict[str, dict[str, Option]]) -> None:
+def _add_models(parser: argparse.ArgumentParser, sections: Sections) -> None:
     parser.add_argument(
         "files",
         nargs="*",
@@ -116,7 +121,7 @@ def _add_models(parser: argparse.ArgumentParser, sections: dict[str, dict[str, O
     _add_fitting(parser, models | sections | {"data file": options.READING} | _FITTING)
 
 
-def _add_fitting(parser: argparse.ArgumentParser, sections: dict[str, dict[str, Option]]) -> None:
+def _add_fitting(parser: argparse.ArgumentParser, sections: Sections) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, and nothing else")
     parser.add_argument(
         "--dry-run", action="store_true", help="check everything, and list what would be fitted"
@@ -124,7 +129,7 @@ def _add_fitting(parser: argparse.ArgumentParser, sections: dict[str, dict[str, 
     _add_options(parser, sections)
 
 
-def _add_options(parser: argparse.ArgumentParser, sections: dict[str, dict[str, Option]]) -> None:
+def _add_options(parser: argparse.ArgumentParser, sections: Sections) -> None:
     for title, section in sections.items():
         group = parser.add_argument_group(title)
         for name, option in section.items():
@@ -137,40 +142,25 @@ def _add_options(parser: argparse.ArgumentParser, sections: dict[str, dict[str, 
             )
 
 
-def _compare(
-    arguments: Namespace, settings: Settings, choice: Settings | None = None
-) -> tuple[str, Exit]:
+def _compare(arguments: Namespace, settings: Settings) -> tuple[str, Exit]:
+    """Carry out ``compare`` or ``select``, as a study of one data set and one design."""
+    choice = {}
+    if arguments.command == "select":
+        choice = take_choice(settings, has_files=bool(arguments.files))
     formulas = named_formulas(settings.pop("formula", ()))
     study = Study({"": arguments.data}, tuple(arguments.files), formulas, {"": {}}, settings)
-    return _carry_out(study, arguments, choice)
-
-
-def _select(arguments: Namespace, settings: Settings) -> tuple[str, Exit]:
-    choice = take_choice(settings, has_files=bool(arguments.files))
-    return _compare(arguments, settings, choice)
+    return summarise(run_study(study, choice, dry_run=arguments.dry_run), as_json=arguments.json)
 
 
 def _run(arguments: Namespace, settings: Settings) -> tuple[str, Exit]:
-    return _carry_out(read_study(arguments.study, settings), arguments)
-
-
-def _demo(arguments: Namespace, settings: Settings) -> tuple[str, Exit]:
-    path = Path(str(files("bayescv_demo") / "study.toml"))
-    return _carry_out(read_study(path, settings), arguments)
-
-
-def _carry_out(
-    study: Study, arguments: Namespace, choice: Settings | None = None
-) -> tuple[str, Exit]:
-    outcomes = run_study(study, dry_run=arguments.dry_run, choice=choice)
-    return summarise(outcomes, as_json=arguments.json)
+    study = read_study(arguments.study, settings)
+    return summarise(run_study(study, {}, dry_run=arguments.dry_run), as_json=arguments.json)
 
 
 def _show(arguments: Namespace, settings: Settings) -> tuple[str, Exit]:
     path = _saved_file(arguments.result)
-    saved = load(path, **settings)
-    result = saved
-    if isinstance(result, CVResult):
+    result = saved = load(path, **settings)
+    if isinstance(result, CVResult):  # Only a comparison has a JSON form, or another loss.
         result = Comparison({path.stem: result}, settings.get("loss", default_loss(result.record)))
     details = result_details(result)
     code = Exit.SUCCESS if details["reliable"] else Exit.UNRELIABLE

@@ -1,22 +1,33 @@
-"""Standard output for results, standard error for everything else."""
+"""Standard output for results, and standard error for failures and everything else."""
 
 import json
 import math
 import os
 import sys
+import sysconfig
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
+from bayescv.errors import BayesCVError
 from bayescv.report.text import printable
+
+# How the file names of code that is not the user's begin: ours, installed, and as in "<frozen os>".
+_LIBRARIES = (
+    f"{Path(__file__).parents[1]}{os.sep}",
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
+    "<",
+)
 
 
 def say(message: str) -> None:
     """Tell the user something, on standard error."""
-    print(f"bayescv: {plain(message)}", file=sys.stderr, flush=True)
+    print(f"bayescv: {_plain(message)}", file=sys.stderr, flush=True)
 
 
-def plain(text: str) -> str:
+def _plain(text: str) -> str:
     """Escape the characters that a terminal would obey."""
     return "\n".join(map(printable, text.split("\n")))
 
@@ -24,7 +35,33 @@ def plain(text: str) -> str:
 def show(text: str) -> None:
     """Print a result, whatever the encoding of standard output."""
     encoding = sys.stdout.encoding or "utf-8"
-    print(plain(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    print(_plain(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+@contextmanager
+def isolated(name: str, failed: dict[str, str]) -> Iterator[None]:
+    """Record and report a failure, so that it costs the rest of the batch nothing."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        failed[name] = _explain(error).removeprefix(f"Model {name!r}: ")
+        say(f"error: {name}: {failed[name]}")
+
+
+def _explain(error: BaseException) -> str:
+    """Word an error, showing the lines of the user's own code that led to it."""
+    cause = error
+    while isinstance(cause, BayesCVError) and cause.__cause__:
+        cause = cause.__cause__
+    frames = traceback.extract_tb(cause.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    if isinstance(error, BayesCVError):
+        words = str(error)
+    else:
+        words = "".join(traceback.format_exception_only(error))
+        # PyTensor appends pages about its graph.
+        words = "\n".join(words.splitlines()[:8])
+    return ("".join(traceback.format_list(own[-3:])) + words).strip()
 
 
 @contextmanager

@@ -25,7 +25,7 @@ def check_design(settings: Settings) -> None:
     _, needed, optional = _KINDS[kind]
     for name in among(settings, DESIGN):
         if name not in ("cv", *needed, *optional):
-            takers = [other for other, (_, a, b) in _KINDS.items() if name in a + b]
+            takers = [cv for cv, (_, needs, takes) in _KINDS.items() if name in needs + takes]
             raise BayesCVError(
                 f"{flag(name)} does not apply to --cv {kind}. Drop it, or choose --cv "
                 f"{' or '.join(takers)}."
@@ -51,11 +51,6 @@ def value_or_column(name: str, value: Any, frame: pd.DataFrame) -> Any:
     if frame.empty:
         raise BayesCVError(f"{flag(name)} names a column, which needs data. {GIVE_DATA}")
     column = frame[find_column(frame, value)]
-    _check_column(name, column)
-    return pd.Index(column.astype(bool) if name == "test" else column)
-
-
-def _check_column(name: str, column: pd.Series) -> None:
     if name == "test" and not column.isin([0, 1]).all():
         raise BayesCVError(
             f"The column {column.name!r} must mark test rows with true or 1, and the others with "
@@ -66,3 +61,4 @@ def _check_column(name: str, column: pd.Series) -> None:
             f"The column {column.name!r} holds text such as {column.dropna().iloc[0]!r}, whose "
             "order in time is unclear. Say how it is written, as in --date-format %d/%m/%Y."
         )
+    return pd.Index(column.astype(bool) if name == "test" else column)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from bayescv import Sampler, api
-from bayescv.cli.console import to_json
+from bayescv.cli.console import isolated
 from bayescv.cli.options import SAMPLER, Settings, among
-from bayescv.cli.outputs import Outcome, claim_folder, write_results, write_summary
-from bayescv.cli.preparation import Task, isolated, prepare
+from bayescv.cli.outputs import Outcome, claim_folder, result_details, write_results, write_summary
+from bayescv.cli.preparation import Task, prepare
 from bayescv.cli.selection import select_arguments
 from bayescv.cli.study import Study
 from bayescv.engine.estimators import method_named
@@ -20,10 +20,10 @@ from bayescv.external import ExternalReading
 from bayescv.results import Comparison, CVResult, Selection
 
 
-def run_study(study: Study, *, dry_run: bool, choice: Settings | None = None) -> list[Outcome]:
+def run_study(study: Study, choice: Settings, *, dry_run: bool) -> list[Outcome]:
     """Check everything, then fit, writing each comparison out as soon as it ends.
 
-    With ``choice``, the settings of ``bayescv select``, a model is chosen and that is tested.
+    ``choice`` holds the settings of ``bayescv select``, and is empty for the other commands.
     """
     # A model file may change the working directory.
     folders = among(study.settings, ("out", "checkpoint"))
@@ -33,20 +33,22 @@ def run_study(study: Study, *, dry_run: bool, choice: Settings | None = None) ->
         # Refuse a bad option now, rather than once for each model.
         method_named(Options(**options, **among(study.settings | design, ["method"])).method)
     tasks = prepare(study)
-    chosen = tasks[0].plan and choice and select_arguments(tasks[0], choice)
+    selection = select_arguments(tasks[0], choice) if choice and tasks[0].plan else {}
     if dry_run or not any(task.plan for task in tasks):
-        return [Outcome.planned(task, task.plan) if task.plan else Outcome(task) for task in tasks]
+        return [Outcome.planned(task) for task in tasks]
     outs = [places["out"] / task.data / task.design if "out" in places else None for task in tasks]
     for out in filter(None, outs):
         claim_folder(out)
-    with _executor(study.settings.get("scheduler")) as executor:
+    # The tables and the exit code report an unreliable result, so its warning is not needed.
+    with (
+        _executor(study.settings.get("scheduler")) as executor,
+        warnings.catch_warnings(action="ignore", category=ReliabilityWarning),
+    ):
         options["executor"] = executor
-        # The tables and the exit code report an unreliable result.
-        with warnings.catch_warnings(action="ignore", category=ReliabilityWarning):
-            if chosen:
-                return [_finish(tasks[0], api.select(**chosen, **options), outs[0])]
-            pairs = zip(tasks, outs, strict=True)
-            return [_finish(task, _compare(task, options), out) for task, out in pairs]
+        if selection:
+            return [_finish(tasks[0], api.select(**selection, **options), outs[0])]
+        pairs = zip(tasks, outs, strict=True)
+        return [_finish(task, _compare(task, options), out) for task, out in pairs]
 
 
 def _fit_options(settings: Settings) -> Settings:
@@ -85,18 +87,17 @@ def _executor(address: str | None) -> AbstractContextManager[Any]:
 def _compare(task: Task, options: Settings) -> Comparison | None:
     """Compare the models that work. The first seed drawn is kept in `options` for the rest."""
     results: dict[str, CVResult] = {}
-    method = among(task.settings, ["method"])
-    loss = task.settings.get("loss", "log")
     for name, model in task.models.items():
         # An external candidate may have no log score to fall back on.
-        own = {"loss": loss} if isinstance(model.reading, ExternalReading) else {}
+        loss = task.loss if isinstance(model.reading, ExternalReading) else "log"
         with isolated(name, task.failed):
-            results |= api.compare({name: model}, task.cv, **own, **method, **options).results
+            alone = api.compare({name: model}, task.cv, loss=loss, method=task.method, **options)
+            results |= alone.results
             options["seed"] = results[name].seed
     if not results:
         return None
-    with isolated(f"loss {loss}", task.failed):
-        return Comparison(results, loss)
+    with isolated(f"loss {task.loss}", task.failed):
+        return Comparison(results, task.loss)
     # Some losses prove undefined only once there are predictions. The fits are still worth keeping.
     with isolated("loss log", task.failed):
         return Comparison({name: r for name, r in results.items() if r.record.has_log_score})
@@ -104,10 +105,10 @@ def _compare(task: Task, options: Settings) -> Comparison | None:
 
 
 def _finish(task: Task, result: Comparison | Selection | None, out: Path | None) -> Outcome:
-    outcome = Outcome.fitted(task, result) if result else Outcome(task)
+    outcome = Outcome(task, str(result), result_details(result)) if result else Outcome(task)
     if out:
         with isolated(str(out), task.failed):
             if result:
                 write_results(out, result)
-            write_summary(out, to_json(outcome.document()))
+            write_summary(out, outcome)
     return outcome

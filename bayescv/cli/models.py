@@ -5,8 +5,6 @@ import inspect
 import re
 import runpy
 import sys
-import sysconfig
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,28 +27,6 @@ type Builder = Callable[[pd.DataFrame], tuple[Any, pd.DataFrame]]
 
 # What a formula may call, besides Bambi's own functions.
 _FUNCTIONS = {"np": np, "log": np.log, "log1p": np.log1p, "exp": np.exp, "sqrt": np.sqrt}
-# How the file names of code that is not the user's begin.
-_LIBRARIES = (
-    str(Path(__file__).parents[1] / "_")[:-1],
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
-    "<",
-)
-
-
-def explain(error: BaseException) -> str:
-    """Word an error, showing the lines of the user's own code that led to it."""
-    cause = error
-    while isinstance(cause, BayesCVError) and cause.__cause__:
-        cause = cause.__cause__
-    frames = traceback.extract_tb(cause.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-    if isinstance(error, BayesCVError):
-        words = str(error)
-    else:
-        words = "".join(traceback.format_exception_only(error))
-        # PyTensor appends pages about its graph.
-        words = "\n".join(words.splitlines()[:8])
-    return ("".join(traceback.format_list(own[-3:])) + words).strip()
 
 
 class ModelFile:
@@ -71,11 +47,8 @@ class ModelFile:
     def builders(self) -> dict[str, Builder]:
         """Run the file, and return what makes each of its candidates."""
         sources = [self._path.resolve()]  # The file may change the working directory.
-        try:
-            with self._own_imports():
-                models = runpy.run_path(str(self._path), run_name="bayescv_models").get("MODELS")
-        except (Exception, SystemExit) as error:
-            raise BayesCVError(explain(error)) from None
+        with self._own_imports():
+            models = runpy.run_path(str(self._path), run_name="bayescv_models").get("MODELS")
         if not isinstance(models, Mapping) or not models:
             raise BayesCVError(
                 f"{self._path} must define MODELS, a dict of name -> function(DataFrame) -> model, "
@@ -180,16 +153,12 @@ def _call_without_data(function: Any) -> Any:
     return model
 
 
-def formula_builder(settings: Settings) -> Builder:
-    """Return the function that builds one formula's Bambi model."""
+def formula_model(settings: Settings, frame: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
+    """Build a formula's Bambi model. Return it with its columns, spelled as in the formula."""
     try:
         import bambi
     except ImportError:
         raise BayesCVError("Formulas need Bambi. Install it: pip install bambi") from None
-    return partial(_formula_model, bambi.Model, settings)
-
-
-def _formula_model(make: Any, settings: Settings, frame: pd.DataFrame) -> tuple[Any, pd.DataFrame]:
     columns = formula_columns(settings["formula"], frame)
     data = pd.DataFrame({name: frame[column] for name, column in columns.items()})
     response = data.get(settings["formula"].split("~")[0].strip())
@@ -198,7 +167,7 @@ def _formula_model(make: Any, settings: Settings, frame: pd.DataFrame) -> tuple[
             "Its response holds text, but the family is gaussian. Choose --family bernoulli or "
             "--family categorical."
         )
-    return make(settings["formula"], data, **bambi_options(settings)), data
+    return bambi.Model(settings["formula"], data, **bambi_options(settings)), data
 
 
 def bambi_options(settings: Settings) -> Settings:

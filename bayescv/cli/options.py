@@ -4,7 +4,7 @@ Text is only converted here. Whether a value is allowed is for the design, the `
 call that receives it to say.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -97,6 +97,7 @@ def _path(text: str) -> Path:
 
 GIVE_DATA = 'Give --data FILE, or data = "data.csv" at the top of a study file.'
 PATH = Option("FILE", _path, "a file")
+PATHS = Option("FILE", _path, "files", many=True)
 
 FORMULA = {
     "formula": Option("FORMULA", str, 'a Bambi formula such as "y ~ x"; repeat it', many=True),
@@ -178,6 +179,6 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def among(settings: Settings, names: Any) -> Settings:
+def among(settings: Settings, names: Container[str]) -> Settings:
     """Keep the settings that have these names."""
     return {name: value for name, value in settings.items() if name in names}

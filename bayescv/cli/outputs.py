@@ -13,7 +13,6 @@ from bayescv.cli.console import to_json
 from bayescv.cli.preparation import Task
 from bayescv.comparison.estimates import significant
 from bayescv.errors import BayesCVError, listing
-from bayescv.records import Plan
 from bayescv.report.text import printable
 from bayescv.report.text import table as laid_out
 from bayescv.results import Comparison, Selection
@@ -47,27 +46,24 @@ class Outcome:
     details: dict[str, Any] | None = None
 
     @classmethod
-    def fitted(cls, task: Task, result: Comparison | Selection) -> "Outcome":
-        """Describe a finished comparison or selection."""
-        return cls(task, str(result), result_details(result))
-
-    @classmethod
-    def planned(cls, task: Task, plan: Plan) -> "Outcome":
-        """Describe what would be fitted."""
+    def planned(cls, task: Task) -> "Outcome":
+        """Describe what would be fitted, if anything."""
+        plan = task.plan
+        if plan is None:
+            return cls(task)
         details = {
             "models": list(task.models),
             "cv": plan.design,
             "rows": int(plan.usable.sum()),
             "folds": plan.n_folds,
             "units": plan.n_units,
-            "method": task.settings.get("method", "auto"),
-            "loss": task.settings.get("loss", "log"),
+            "method": task.method,
+            "loss": task.loss,
+            **task.selection,
         }
-        details |= task.selection
         shown = details | {"models": ", ".join(map(repr, task.models))}
-        return cls(
-            task, "\n".join(f"{key + ':':8}{value}" for key, value in shown.items()), details
-        )
+        lines = [f"{key + ':':8}{value}" for key, value in shown.items()]
+        return cls(task, "\n".join(lines), details)
 
     def document(self) -> dict[str, Any]:
         """Return the JSON form."""
@@ -209,10 +205,10 @@ def write_results(folder: Path, result: Comparison | Selection) -> None:
     comparison.report(folder / "report.html")
 
 
-def write_summary(folder: Path, text: str) -> None:
+def write_summary(folder: Path, outcome: Outcome) -> None:
     """Write what ``--json`` prints, which also records the models that failed."""
     with replacing(folder / "summary.json") as temporary:
-        temporary.write_text(text + "\n", encoding="utf-8")
+        temporary.write_text(to_json(outcome.document()) + "\n", encoding="utf-8")
 
 
 def _labelled(table: pd.DataFrame, name: str) -> pd.DataFrame:

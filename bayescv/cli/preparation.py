@@ -1,23 +1,24 @@
 """Reading and checking everything in a study, before anything is sampled."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from bayescv.api.candidates import AlreadyRead, Candidates, is_external, plan_for, read
 from bayescv.cli.columns import find_column
-from bayescv.cli.console import say
+from bayescv.cli.console import isolated, say
 from bayescv.cli.designs import check_design, make_design
-from bayescv.cli.models import Builder, ModelFile, explain, formula_builder, formula_columns
+from bayescv.cli.models import Builder, ModelFile, formula_columns, formula_model
 from bayescv.cli.options import DESIGN, READING, Settings, among
 from bayescv.cli.study import Study
 from bayescv.cli.tables import DataFile, read_table
 from bayescv.comparison import as_loss, check_comparable
 from bayescv.errors import BayesCVError, listing
-from bayescv.records import Observed, Plan
+from bayescv.records import Plan
 from bayescv.splits import Design
 
 
@@ -34,26 +35,26 @@ class Task:
     settings: Settings
     failed: dict[str, str]
     notes: list[str]
-    frame: pd.DataFrame | None = None
+    frame: pd.DataFrame
     models: dict[str, AlreadyRead] = field(default_factory=dict)
     cv: Design | None = None
     plan: Plan | None = None
     selection: Settings = field(default_factory=dict)
 
     @property
+    def loss(self) -> str:
+        """The loss that picks the best model."""
+        return self.settings.get("loss", "log")
+
+    @property
+    def method(self) -> str:
+        """How the scores are to be estimated."""
+        return self.settings.get("method", "auto")
+
+    @property
     def title(self) -> str:
         """The names of the data set and the design, where the study has several."""
         return " / ".join(name for name in (self.data, self.design) if name)
-
-
-@contextmanager
-def isolated(name: str, failed: dict[str, str]) -> Iterator[None]:
-    """Record and report a failure, so that it costs the rest of the batch nothing."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        failed[name] = explain(error).removeprefix(f"Model {name!r}: ")
-        say(f"error: {name}: {failed[name]}")
 
 
 def prepare(study: Study) -> list[Task]:
@@ -64,25 +65,23 @@ def prepare(study: Study) -> list[Task]:
         as_loss(settings.get("loss", "log"))
     failed: dict[str, str] = {}
     tables = {name: _read(study, path) for name, path in study.data.items()}
-    readable = any(frame is not None for frame, _, _ in tables.values())
-    builders = _builders(study, failed) if readable else {}
+    is_any_read = any(not unread for _, _, unread in tables.values())
+    builders = _builders(study, failed) if is_any_read else {}
+    response = study.settings.get("response", ())
     tasks = []
     for data, (frame, notes, unread) in tables.items():
         broken = failed | unread
-        response = study.settings.get("response", ())
-        models = {} if frame is None else _build(builders, frame, response, broken)
+        models = {} if unread else _build(builders, frame, response, broken)
         for design, settings in designs.items():
-            tasks.append(task := Task(data, design, settings, dict(broken), notes, frame))
-            if frame is not None and models:
+            task = Task(data, design, settings, dict(broken), notes, frame)
+            if models:
                 with isolated(f"design {design}".strip(), task.failed):
-                    kept = {name: model.reading.observed for name, model in models.items()}
-                    if as_loss(settings.get("loss", "log")).name == "log":
-                        kept = {name: kept[name] for name in _comparable(kept, task.failed, True)}
-                    _lay_out(task, frame, {name: models[name] for name in kept})
+                    _lay_out(task, models)
+            tasks.append(task)
     return tasks
 
 
-def _read(study: Study, path: Path | None) -> tuple[pd.DataFrame | None, list[str], dict[str, str]]:
+def _read(study: Study, path: Path | None) -> tuple[pd.DataFrame, list[str], dict[str, str]]:
     """Return a data set's usable rows, notes on what was left out, and any failure."""
     if path is None:
         return pd.DataFrame(), [], {}
@@ -100,7 +99,7 @@ def _read(study: Study, path: Path | None) -> tuple[pd.DataFrame | None, list[st
         for note in notes:
             say(f"{path}: {note}")
         return frame[~incomplete], notes, failed
-    return None, [], failed
+    return pd.DataFrame(), [], failed
 
 
 def _formula_columns(study: Study, frame: pd.DataFrame) -> list[str]:
@@ -117,8 +116,7 @@ def _builders(study: Study, failed: dict[str, str]) -> dict[str, Builder]:
         with isolated(str(path), failed):
             found += ModelFile(path, alone=len(study.files) == 1).builders().items()
     for name, settings in study.formulas.items():
-        with isolated(name, failed):
-            found.append((name, formula_builder(study.settings | settings)))
+        found.append((name, partial(formula_model, study.settings | settings)))
     names = pd.Index([name for name, _ in found])
     if names.has_duplicates:
         repeated = listing(map(repr, names[names.duplicated()]))
@@ -133,62 +131,61 @@ def _build(
     failed: dict[str, str],
 ) -> dict[str, AlreadyRead]:
     """Read each model once, for all the designs."""
-    candidates, models, observed = {}, {}, dict[str, Observed]()
+    candidates = {}
     for name, builder in builders.items():
         with isolated(name, failed):
             candidates[name] = builder(frame)
+    models: dict[str, AlreadyRead] = {}
     # External candidates come last, so that they can take their response from a model.
     for name in sorted(candidates, key=lambda name: is_external(candidates[name][0])):
         candidate, data = candidates[name]
         with isolated(name, failed):
             columns = [find_column(data, column) for column in response] or None
-            peer = next(iter(observed.values()), None)
+            peer = next((model.reading.observed for model in models.values()), None)
             reading = read(candidate, None if frame.columns.empty else data, columns, peer)
-            models[name], observed[name] = AlreadyRead(reading), reading.observed
-    kept: list[str] = []
+            models[name] = AlreadyRead(reading)
     with isolated("models", failed):
-        kept = _comparable(observed, failed, False) if observed else []
-    return {name: models[name] for name in kept}
+        return _majority(models, failed, by_log_score=False) if models else {}
+    return {}
 
 
-def _comparable(
-    observed: dict[str, Observed], failed: dict[str, str], by_log_score: bool
-) -> list[str]:
-    """Keep the models that predict the same observations, if most do."""
+def _majority(
+    models: dict[str, AlreadyRead], failed: dict[str, str], *, by_log_score: bool
+) -> dict[str, AlreadyRead]:
+    """Keep the models that predict the same observations, if most do. The others fail."""
 
     def check(*names: str) -> None:
-        check_comparable({name: observed[name] for name in names}, by_log_score=by_log_score)
+        observed = {name: models[name].reading.observed for name in names}
+        check_comparable(observed, by_log_score=by_log_score)
 
     def agree(*names: str) -> bool:
-        try:
+        with suppress(BayesCVError):
             check(*names)
-        except BayesCVError:
-            return False
-        return True
+            return True
+        return False
 
-    camps: list[list[str]] = []
-    for name in observed:
-        camp = next((camp for camp in camps if agree(camp[0], name)), None)
-        if camp is None:
-            camps.append(camp := [])
-        camp.append(name)
-    largest = max(camps, key=len)
-    if 2 * len(largest) <= len(observed):
-        check(*observed)
-    for name in observed:
+    camps: dict[str, list[str]] = {}  # Each is filed under its first member.
+    for name in models:
+        leader = next((leader for leader in camps if agree(leader, name)), name)
+        camps.setdefault(leader, []).append(name)
+    largest = max(camps.values(), key=len)
+    if 2 * len(largest) <= len(models):
+        check(*models)
+    for name in models:
         if name not in largest:
             with isolated(name, failed):
                 check(largest[0], name)
-    return largest
+    return {name: models[name] for name in largest}
 
 
-def _lay_out(task: Task, frame: pd.DataFrame, models: dict[str, AlreadyRead]) -> None:
+def _lay_out(task: Task, models: dict[str, AlreadyRead]) -> None:
     """Make the task's folds, and give it the models that suit them, its method and its loss."""
+    if as_loss(task.loss).name == "log":
+        models = _majority(models, task.failed, by_log_score=True)
     if among(task.settings, DESIGN):
-        task.cv = make_design(task.settings, frame)
+        task.cv = make_design(task.settings, task.frame)
     plan = plan_for(next(iter(models.values())).reading, task.cv)
     for name, model in models.items():
         with isolated(name, task.failed):
-            candidates = Candidates({name: model}, task.settings.get("loss", "log"))
-            candidates.check(plan, task.settings.get("method", "auto"))
+            Candidates({name: model}, task.loss).check(plan, task.method)
             task.models[name], task.plan = model, plan

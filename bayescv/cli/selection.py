@@ -36,7 +36,6 @@ def take_choice(settings: Settings, *, has_files: bool) -> Settings:
 
 def select_arguments(task: Task, choice: Settings) -> Settings:
     """Return the arguments that are not shared with `compare`, and describe them in the task."""
-    assert task.frame is not None
     first = next(iter(task.models.values())).reading
     arguments = among(task.settings, ("loss", "method")) | among(choice, ["rule"])
     arguments |= {"candidates": task.models, "cv": task.cv}
@@ -49,9 +48,8 @@ def select_arguments(task: Task, choice: Settings) -> Settings:
         test = value_or_column("test", choice["test"], task.frame)
     else:
         test = _outer_folds(task, choice["test_folds"])
-    task.selection["test"] = plan_test(
-        test, task.cv, usable=first.usable, **split_arguments(first)
-    ).design
+    test_plan = plan_test(test, task.cv, usable=first.usable, **split_arguments(first))
+    task.selection["test"] = test_plan.design
     return arguments | {"test": test}
 
 
@@ -67,7 +65,8 @@ def _outer_folds(task: Task, count: int) -> Any:
         return KFold(count, groups=groups, stratify=stratify, seed=seed)
     assert task.plan is not None
     assert task.plan.time is not None
-    before = int(task.plan.time[task.plan.usable].max()) + 1 - count * cv.horizon - cv.gap
+    n_times = int(task.plan.time[task.plan.usable].max()) + 1
+    before = n_times - count * cv.horizon - cv.gap
     if before < cv.min_train + cv.gap + cv.horizon:
         raise BayesCVError(
             f"The last {count} forecast windows leave too few times before them to choose a model. "

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bayescv.cli.options import DESIGN, FORMULA, GIVE_DATA, OPTIONS, PATH, Settings
+from bayescv.cli.options import DESIGN, FORMULA, GIVE_DATA, OPTIONS, PATH, PATHS, Settings
 from bayescv.errors import BayesCVError, listing
 
-# The keys of a study file that list things to compare. The others are options.
-_STRUCTURE = ("data", "models", "formulas", "designs")
-_KEYS = (*_STRUCTURE, *(name for name in OPTIONS if name != "formula"))
+# A study file lists the things to compare, and may set any option.
+_KEYS = ("data", "models", "formulas", "designs", *(name for name in OPTIONS if name != "formula"))
 
 
 @dataclass(frozen=True)
@@ -58,16 +57,18 @@ def read_study(path: Path, overrides: Settings) -> Study:
 
 def _study(document: dict[str, Any], folder: Path, overrides: Settings) -> Study:
     given = _keys(document, _KEYS, "the study")
-    data, files, formulas, designs = (given.pop(name, None) for name in _STRUCTURE)
+    data, designs = _data(given.pop("data", [])), _designs(given.pop("designs", None))
+    files = PATHS.read("models", given.pop("models", []))
+    formulas = _formulas(given.pop("formulas", []))
     settings = {
         name: folder / value if isinstance(value, Path) else value
         for name, value in _read(given).items()
     }
     return Study(
-        data={name: folder / path for name, path in _data(data).items()} or {"": None},
-        files=tuple(folder / PATH.read("models", file) for file in _items(files)),
-        formulas=_formulas(formulas),
-        designs={name: design | overrides for name, design in _designs(designs).items()},
+        data={name: folder / path for name, path in data.items()} or {"": None},
+        files=tuple(folder / file for file in files),
+        formulas=formulas,
+        designs={name: design | overrides for name, design in designs.items()},
         settings=settings | overrides,
     )
 
@@ -95,19 +96,11 @@ def _read(table: dict[str, Any]) -> Settings:
     return {name: OPTIONS[name].read(name, value) for name, value in table.items()}
 
 
-def _items(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return value if isinstance(value, list) else [value]
-
-
 def _data(value: Any) -> dict[str, Path]:
-    if value is None:
-        return {}
     if isinstance(value, dict):
         _check_folder_names(list(value), "data set")
         return {name: PATH.read(f"data.{name}", path) for name, path in value.items()}
-    paths = [PATH.read("data", path) for path in _items(value)]
+    paths = PATHS.read("data", value)
     if not isinstance(value, list):
         return {"": paths[0]}
     _check_folder_names([path.stem for path in paths], "data set")
@@ -126,7 +119,7 @@ def _designs(value: Any) -> dict[str, Settings]:
 
 def _formulas(value: Any) -> dict[str, Settings]:
     if not isinstance(value, dict):
-        return named_formulas(FORMULA["formula"].read("formulas", _items(value)))
+        return named_formulas(FORMULA["formula"].read("formulas", value))
     formulas = {}
     for name, entry in value.items():
         table = entry if isinstance(entry, dict) else {"formula": entry}
