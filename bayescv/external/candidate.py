@@ -102,7 +102,9 @@ class ExternalReading:
         if len(self.levels):
             self.y = np.where(self.usable, self.levels.get_indexer(column), np.nan)
             is_ordered = isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered
-            kind: Any = "binary" if len(self.levels) == 2 else ["nominal", "ordinal"][is_ordered]
+            kind: Any = "ordinal" if is_ordered else "nominal"
+            if len(self.levels) == 2:
+                kind = "binary"
             self.response = Response(str(name), kind, tuple(map(_class_label, self.levels)))
         else:
             self.y = column.to_numpy(float, na_value=np.nan)
@@ -110,7 +112,7 @@ class ExternalReading:
             if np.isinf(self.y).any():
                 raise BayesCVError(f"{name!r} has infinite values. Mend them, or mark as missing.")
         # Whether it gives probabilities or densities is not known until it has predicted.
-        masses = -self.usable.astype(np.int8)
+        masses = np.where(self.usable, -1, 0).astype(np.int8)
         self.observed = Observed(
             (str(name),), data.index, self.y[:, None], masses, self.response.classes
         )
@@ -181,6 +183,7 @@ def _levels(external: External, column: pd.Series, peer: Observed | None) -> pd.
         levels = column.cat.categories
     else:
         levels = pd.factorize(column, sort=True)[1]
+    # Follow the peer's codes, if they pair off with the classes.
     if peer is not None and peer.values.shape == (len(column), 1):
         pairs = pd.DataFrame({"code": peer.values[:, 0], "level": column.to_numpy()})
         pairs = pairs.dropna().drop_duplicates().sort_values("code")

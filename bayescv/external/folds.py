@@ -15,6 +15,7 @@ from bayescv.errors import BayesCVError, listing
 from bayescv.external.candidate import ExternalReading
 from bayescv.external.outputs import is_joint, read_output
 from bayescv.records import Observed, Plan, Predictive, Ragged, Record, Response, Run
+from bayescv.records.exact import fits_table, pointwise_table
 
 METHOD = "external"
 
@@ -40,9 +41,10 @@ class _FoldTask:
     def run(self, model: Any, cores: Cores) -> _Outcome:
         """Call the user's code, which sees no held-out response."""
         reading: ExternalReading = model
-        began, (entries, rows) = time.perf_counter(), pd.factorize(self.units.values)
+        began = time.perf_counter()
+        entries, rows = pd.factorize(self.units.values)  # Units may share rows.
         train, test = reading.frame[self.train].copy(), reading.frame.iloc[rows].copy()
-        test[test.columns[-1]] = np.nan
+        test[test.columns[-1]] = np.nan  # The response.
         try:
             if reading.external.is_estimator:
                 output = _fit_and_predict(reading.external.estimator, train, test, self.seed)
@@ -109,12 +111,13 @@ def run_external(
         scoring=tuple(scoring),
     )
     scores = np.concatenate([each.scores for each in outcomes])
+    seconds = [each.seconds for each in outcomes]
     return Record(
         plan=plan,
         observed=_observed(reading, response),
         run=run,
-        pointwise=_pointwise(plan, scores),
-        folds=_fits_table(plan, [each.seconds for each in outcomes]),
+        pointwise=pointwise_table(plan, scores, "refit"),
+        folds=fits_table(plan, np.arange(plan.n_folds), ess=np.nan, seconds=seconds),
         mcse=0.0,
         held_out=(held_out,),
         fitted=(),
@@ -137,21 +140,3 @@ def _observed(reading: ExternalReading, response: Response) -> Observed:
         return reading.observed
     masses = reading.usable & (response.kind != "continuous")
     return replace(reading.observed, masses=masses.astype(np.int8))
-
-
-def _pointwise(plan: Plan, scores: np.ndarray) -> pd.DataFrame:
-    columns = {
-        "elpd": plan.by_unit(scores),
-        "mcse": 0.0,
-        "fold": plan.fold[np.unique(plan.unit, return_index=True)[1]].astype(np.int32),
-        "method": pd.Categorical(["refit"] * plan.n_units),
-        "reliable": True,
-    }
-    return pd.DataFrame(columns, index=plan.labels)
-
-
-def _fits_table(plan: Plan, seconds: list[float]) -> pd.DataFrame:
-    columns = {"fold": np.arange(plan.n_folds), "beta": 0.0, "n_train": plan.train_sizes}
-    unknown = {"draws": 0, "rhat": np.nan, "ess": np.nan, "divergences": 0}
-    rest = {"seconds": seconds, "converged": True, "cached": False}
-    return pd.DataFrame(columns | unknown | rest).rename_axis("fit")

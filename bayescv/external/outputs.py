@@ -1,5 +1,6 @@
 """Read what an external candidate returns for one fold as predictive distributions."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,7 @@ def read_output(
     ``units`` holds positions in ``rows``. The prediction's ``scoring`` is left for the caller.
     """
     y, levels, joint = reading.y[rows], n_levels(int(reading.usable.sum())), None
-    if isinstance(output, _MULTIVARIATE_NORMAL):
+    if is_joint(output):
         joint, output = output, stats.norm(output.mean, np.sqrt(np.diag(output.cov)))
     if hasattr(output, "ppf") and hasattr(output, "dist"):
         found, scores = _distribution(output, reading, y, levels)
@@ -53,11 +54,11 @@ def is_joint(output: Any) -> bool:
 
 
 def _numbers(output: Any) -> np.ndarray:
-    try:
-        values = np.asarray([None] if output is None else output, dtype=float)
-    except (TypeError, ValueError):
-        values = None
-    if values is None or output is None:
+    values = None
+    if output is not None:  # NumPy would take it for NaN.
+        with suppress(TypeError, ValueError):
+            values = np.asarray(output, dtype=float)
+    if values is None:
         raise BayesCVError(
             f"It returned {type(output).__name__}. Return a number for each test row, an array of "
             "draws, or a frozen SciPy distribution such as scipy.stats.norm(mean, sd)."
@@ -96,17 +97,18 @@ def _distribution(
         )
     if np.isnan(frozen.median()).any():
         raise BayesCVError("It returned a distribution with invalid parameters, such as scale 0.")
+    each_row = np.zeros(len(y))  # Adding it gives every row the parameters that they share.
     if response.classes:
         if not (is_discrete and reading.levels.dtype.kind in "biuf"):
             raise BayesCVError(
                 f"{response.name!r} has classes, which that distribution cannot describe. Return "
                 "a row of class probabilities for each test row."
             )
-        by_class = frozen.pmf(reading.levels.to_numpy(float)[:, None] + 0 * y)
+        by_class = frozen.pmf(reading.levels.to_numpy(float)[:, None] + each_row)
         return _probabilities(by_class.T, response, y)
-    grid = frozen.ppf(np.append(0.5, quantile_levels(levels))[:, None] + 0 * y).T
+    grid = frozen.ppf(np.append(0.5, quantile_levels(levels))[:, None] + each_row).T
     response = replace(response, kind="count" if is_discrete else "continuous")
-    found = _exact(response, y, (frozen.mean() + 0 * y)[:, None], grid[:, 0], levels)
+    found = _exact(response, y, (frozen.mean() + each_row)[:, None], grid[:, 0], levels)
     pit = np.column_stack([frozen.cdf(y - is_discrete), frozen.cdf(y)]).astype(np.float32)
     found = replace(found, offsets=(grid[:, 1:] - grid[:, :1]).astype(np.float32), pit=pit)
     return found, frozen.logpmf(y) if is_discrete else frozen.logpdf(y)
@@ -146,11 +148,9 @@ def _probabilities(
     # The allowance is for probabilities that were computed in single precision.
     if (table < 0).any() or not np.allclose(table.sum(axis=1), 1, rtol=0, atol=1e-4):
         raise BayesCVError("Its class probabilities are negative, or do not sum to 1 in each row.")
-    own, below = (
-        table[np.arange(len(y)), y.astype(int)],
-        np.arange(table.shape[1]) < y[:, None],
-    )
-    pit = (table * below).sum(axis=1, keepdims=True) + np.outer(own, [0, 1])
+    own = table[np.arange(len(y)), y.astype(int)]
+    below = (table * (np.arange(table.shape[1]) < y[:, None])).sum(axis=1)
+    pit = np.column_stack([below, below + own])
     found = _exact(response, y, table, np.full(len(y), np.nan), 0)
     with np.errstate(divide="ignore"):
         return replace(found, pit=pit.astype(np.float32)), np.log(own)

@@ -78,7 +78,11 @@ class Posterior:
 
     def leverage(self, z: np.ndarray) -> np.ndarray:
         """Return the posterior variance of each row's mean, in units of s²."""
-        return (solve_triangular(self.root[:-1, :-1], z.T, trans="T") ** 2).sum(axis=0)
+        return (self._whitened(z) ** 2).sum(axis=1)
+
+    def _whitened(self, z: np.ndarray) -> np.ndarray:
+        """Return the rows in coordinates in which the posterior covariance of w is s² I."""
+        return solve_triangular(self.root[:-1, :-1], z.T, trans="T").T
 
     def predict(self, z: np.ndarray) -> np.ndarray:
         """Return the degrees of freedom, location and scale of each row's Student-t prediction."""
@@ -102,10 +106,9 @@ class Posterior:
         Such a product is the posterior covariance of two log-likelihoods, to first order in the
         leverages, with each row's residual taken from the fit without it.
         """
-        directions = solve_triangular(self.root[:-1, :-1], z.T, trans="T").T
-        slack = np.maximum(1 - (directions**2).sum(axis=1), _LEAST_REMAINDER)
+        slack = np.maximum(1 - self.leverage(z), _LEAST_REMAINDER)
         residual = (y - z @ self.mean) / np.sqrt(self.variance)
-        through_mean = directions * (residual / slack)[:, None]
+        through_mean = self._whitened(z) * (residual / slack)[:, None]
         if np.isinf(self.df):
             return through_mean
         # The log-likelihood holds the noise's precision, a gamma variable, and its logarithm.

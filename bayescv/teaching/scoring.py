@@ -17,6 +17,7 @@ from bayescv.records import (
     quantile_levels,
 )
 from bayescv.records.dependence import as_sketch, pooling, reciprocity
+from bayescv.records.exact import fits_table, pointwise_table
 from bayescv.teaching.posterior import Posterior
 
 METHOD = "closed form"
@@ -38,8 +39,8 @@ def score_plan(
         plan=plan,
         observed=Observed(("y",), y.index, values[:, None], np.zeros(len(y), np.int8)),
         run=Run(METHOD, seed=0, tolerance=0.0, versions={"bayescv": VERSION}),
-        pointwise=_pointwise(plan, scores),
-        folds=_folds(plan),
+        pointwise=pointwise_table(plan, scores, METHOD),
+        folds=fits_table(plan, np.arange(-1, plan.n_folds), ess=np.inf, seconds=0.0),
         mcse=0.0,
         held_out=(_predictive(held_out, values, plan.scored.values, owners, plan.fold[owners]),),
         fitted=(_predictive(fitted, values, seen, np.arange(len(seen)), np.zeros(len(seen))),),
@@ -64,11 +65,12 @@ def _held_out(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each scoring's joint log density, and the Student-t prediction of each of its rows."""
     rows, offsets, sizes = plan.scored.values, plan.scored.offsets, plan.scored.sizes
-    predicted = np.full((3, len(rows)), np.nan)
+    predicted = np.full((3, len(rows)), np.nan)  # Degrees of freedom, locations and scales.
     if plan.leaves_one_out and len(rows) == plan.n_folds:
         predicted = full.predict_without(z[rows], y[rows])
     scores = np.empty(len(sizes))
-    for fold in np.unique(plan.fold[np.isnan(predicted[2, offsets[:-1]])]):
+    needs_refit = np.isnan(predicted[2, offsets[:-1]])
+    for fold in np.unique(plan.fold[needs_refit]):
         train, scorings = plan.train(fold), plan.scorings(fold)
         posterior = prior.update(z[train], y[train])
         entries = slice(offsets[scorings[0]], offsets[scorings[-1] + 1])
@@ -101,34 +103,4 @@ def _predictive(
         offsets=(standard[which] * scale[:, None]).astype(np.float32),
         ess=np.full(len(rows), np.inf, np.float32),
         pit=np.column_stack([pit, pit]).astype(np.float32),
-    )
-
-
-def _pointwise(plan: Plan, scores: np.ndarray) -> pd.DataFrame:
-    first = np.unique(plan.unit, return_index=True)[1]
-    columns = {
-        "elpd": plan.by_unit(scores),
-        "mcse": 0.0,
-        "fold": plan.fold[first],
-        "method": pd.Categorical.from_codes(np.zeros(plan.n_units, np.int8), pd.Index([METHOD])),
-        "reliable": True,
-    }
-    return pd.DataFrame(columns, index=plan.labels)
-
-
-def _folds(plan: Plan) -> pd.DataFrame:
-    fold = np.arange(-1, plan.n_folds)
-    return pd.DataFrame(
-        {
-            "fold": fold,
-            "beta": (fold < 0).astype(float),
-            "n_train": np.append(plan.usable.sum(), plan.train_sizes),
-            "draws": 0,
-            "rhat": np.nan,
-            "ess": np.inf,
-            "divergences": 0,
-            "seconds": 0.0,
-            "converged": True,
-            "cached": False,
-        }
     )
