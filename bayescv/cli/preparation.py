@@ -135,6 +135,12 @@ def _build(
     for name, builder in builders.items():
         with isolated(name, failed):
             candidates[name] = builder(frame)
+    if frame.columns.empty:
+        # With no response column to go by, models must be read together to match their rows and
+        # scales. If that fails, they are read one by one, to find which is at fault.
+        with suppress(Exception):
+            together = Candidates({name: model for name, (model, _) in candidates.items()}, "log")
+            return {name: AlreadyRead(together.readings[name]) for name in candidates}
     models: dict[str, AlreadyRead] = {}
     # External candidates come last, so that they can take their response from a model.
     for name in sorted(candidates, key=lambda name: is_external(candidates[name][0])):

@@ -1,10 +1,12 @@
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import bayescv as bcv
+from bayescv import backend
 from bayescv.splits import Holdout, KFold, LeaveFutureOut, LeaveGroupOut, LeaveOneOut
 
 COMPARE = "compare models.py --data data.csv"
@@ -210,6 +212,30 @@ def test_models_may_learn_from_the_training_rows_and_name_their_response(project
     )
     assert bayescv(f"{COMPARE} --response Y --cv kfold --folds 2").code == 0
     np.testing.assert_allclose([call.y for call in fits], [project.data.y] * 2)
+
+
+def test_models_with_their_own_data_are_matched_as_in_python(project, bayescv):
+    project.add(
+        "import numpy as np\n"
+        "def pairs(family, scale):\n"
+        "    with pm.Model() as model:\n"
+        "        y = np.random.default_rng(0).normal(size=(7, 2))\n"
+        "        family('y', pm.Normal('mu', shape=2), scale, observed=y)\n"
+        "    return model\n"
+        "MODELS = {'cells': lambda: pairs(pm.Normal, 1),\n"
+        "  'rows': lambda: pairs(pm.MvNormal, np.eye(2) + 0.5)}\n"
+    )
+    document = strict_json(bayescv("compare models.py --dry-run --json").out)
+    assert (document["models"], document["units"]) == (["cells", "rows"], 7)
+
+
+def test_each_model_is_read_once_for_all_designs(project, bayescv, fits, monkeypatch):
+    spy = Mock(wraps=backend.read_candidate)
+    monkeypatch.setattr(backend, "read_candidate", spy)
+    (project.path / "study.toml").write_text(
+        'data = "data.csv"\nmodels = "models.py"\n[designs.a]\n[designs.b]\ncv = "kfold"\n'
+    )
+    assert (bayescv("run study.toml").code, len(fits), spy.call_count) == (0, 4, 2)
 
 
 def test_formulas_share_the_complete_rows(project, bayescv, fits):
