@@ -27,7 +27,7 @@ from bayescv.errors import BayesCVError, listing
 type Line = tuple[int, list[Any]]
 
 # Statistics cannot tell one legacy code page from another in a file that is nearly all digits.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 # Enough lines to get past any title, and few enough that detection is instant.
 _SAMPLE_LINES = 200
 # Lines become a DataFrame this many at a time, as Python's strings take far more memory.
@@ -121,12 +121,12 @@ def _text_and_delimiter(file: DataFile) -> tuple[str, str]:
 
 
 def _decode(content: bytes, encoding: str | None) -> str:
-    from charset_normalizer import from_bytes
+    import chardet
 
+    # The whole file is examined, as its only accent may be on the last line.
+    found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)
     try:
-        if encoding:
-            return content.decode(encoding)
-        return str(from_bytes(content, cp_isolation=_ENCODINGS, threshold=1)[0])
+        return content.decode(encoding or found["encoding"] or "utf-8")
     except (LookupError, UnicodeError):
         raise BayesCVError(
             f"It is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Name its encoding "

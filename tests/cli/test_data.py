@@ -54,6 +54,14 @@ def test_ordinary_variants_give_the_clean_table(read, kind):
     pd.testing.assert_frame_equal(read(SAME[kind]), EXPECTED)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("label", ["€", "Å", "°C", "±"])
+@pytest.mark.parametrize("n_before", [0, 30_000])
+def test_one_rare_character_is_decoded_rightly(read, encoding, label, n_before):
+    content = "a,b\n" + "plain,1\n" * n_before + f"{label},0.79\n"
+    assert read(content.encode(encoding))["a"].iloc[-1] == label
+
+
 def test_parquet_keeps_a_named_index_and_reads_decimals(read, tmp_path):
     fixed_point = [decimal.Decimal("0.5"), decimal.Decimal("-2.125"), None]
     EXPECTED.assign(dose=fixed_point).set_index("site").to_parquet(tmp_path / "data.parquet")
@@ -138,6 +146,7 @@ def test_pandas_fills_a_short_line():
         ("a,b\n2024-01,1\n", {}, ["2024-01"]),
         ("a\n1,5\n2,25\n", {"delimiter": ";"}, [1.5, 2.25]),
         ("a\n1.5\n2.25\n", {}, [1.5, 2.25]),
+        ("a,b\n−1.5,1\n2,0.54\n", {}, [-1.5, 2]),
         ("a,b\n01,1\n1,2\n", {}, ["01", "1"]),
         ("a,b\n101,1\n102A,1\n", {"text": ("A",)}, ["101", "102A"]),
         ("a,b\nTRUE,1\nfalse,1\n", {}, [True, False]),
