@@ -1,7 +1,6 @@
 """Evaluate an expression at many draws in one compiled loop."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numba
 import numpy as np
@@ -9,8 +8,8 @@ import pytensor.tensor as pt
 from pymc.pytensorf import collect_default_updates
 from pytensor.graph import Variable, clone_replace
 
-from bayescv.backend.compiled.kernel import Kernel
-from bayescv.backend.graphs import GRAPH_LOCK, Inputs
+from bayescv.backend.compiled.kernel import CompiledOnUse, Kernel
+from bayescv.backend.graphs import Inputs
 from bayescv.engine.protocol import Data
 
 # Written with plain loops, since Numba takes seconds to compile slices and concatenation.
@@ -39,7 +38,7 @@ _PICK = """
             at -= len(values{k})"""
 
 
-class AtDraws:
+class AtDraws(CompiledOnUse[tuple[Kernel, Callable, int]]):
     """Some expressions, laid end to end, as a function of draws. It compiles when first called.
 
     Parameters
@@ -57,10 +56,6 @@ class AtDraws:
         self._inputs = inputs
         self._extra = list(extra)
         self._outputs = [pt.cast(e, "float64").ravel() for e in expressions]
-        self._compiled: tuple[Kernel, Callable, int] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_compiled": None}
 
     def __call__(
         self,
@@ -71,7 +66,7 @@ class AtDraws:
         seed: int = 0,
     ) -> np.ndarray:
         """Return the chosen elements at each draw, of shape (draws, columns); NaN on failure."""
-        kernel, driver, n_generators = self._compiled or self._compile()
+        kernel, driver, n_generators = self.compiled
         table = kernel.table([*self._inputs.values(data), *extra])
         out = np.empty((len(draws), len(columns)))
         generators = np.random.default_rng(seed).spawn(n_generators) if n_generators else ()
@@ -80,25 +75,22 @@ class AtDraws:
         return out
 
     def _compile(self) -> tuple[Kernel, Callable, int]:
-        with GRAPH_LOCK:
-            if self._compiled is None:
-                vector, outputs = self._inputs.flatten(self._outputs)
-                updates = collect_default_updates(outputs)
-                generators = {shared: shared.type() for shared in updates}
-                kernel = Kernel(
-                    [vector, *generators.values()],
-                    [*self._inputs.data.values(), *self._extra],
-                    clone_replace([*outputs, *updates.values()], generators),
-                )
-                driver = kernel.compile(
-                    _DRIVER,
-                    _builder(len(generators)),
-                    generators="".join(f"rng{k}, " for k in range(len(generators))),
-                    outputs="".join(f"values{k}, " for k in range(len(outputs))),
-                    picks="".join(_PICK.format(k=k) for k in range(len(outputs))),
-                )
-                self._compiled = kernel, driver, len(generators)
-            return self._compiled
+        vector, outputs = self._inputs.flatten(self._outputs)
+        updates = collect_default_updates(outputs)
+        generators = {shared: shared.type() for shared in updates}
+        kernel = Kernel(
+            [vector, *generators.values()],
+            [*self._inputs.data.values(), *self._extra],
+            clone_replace([*outputs, *updates.values()], generators),
+        )
+        driver = kernel.compile(
+            _DRIVER,
+            _builder(len(generators)),
+            generators="".join(f"rng{k}, " for k in range(len(generators))),
+            outputs="".join(f"values{k}, " for k in range(len(outputs))),
+            picks="".join(_PICK.format(k=k) for k in range(len(outputs))),
+        )
+        return kernel, driver, len(generators)
 
 
 def _builder(n_generators: int) -> Callable[[Callable, bool], Callable]:

@@ -7,6 +7,7 @@ of addresses. So threads share one function, and its cache key ignores the value
 
 import hashlib
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -39,6 +40,26 @@ def compiling() -> Iterator[None]:
     strict = pytensor.config.change_flags(numba__fastmath=False)
     with GRAPH_LOCK, strict, warnings.catch_warnings(action="ignore"):
         yield
+
+
+class CompiledOnUse[T](ABC):
+    """Something that compiles when first used, once in each process."""
+
+    _compiled: T | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_compiled": None}
+
+    @property
+    def compiled(self) -> T:
+        """What ``_compile`` returns. Threads that need it at the same time wait for the first."""
+        if self._compiled is None:
+            with GRAPH_LOCK:
+                self._compiled = self._compiled or self._compile()
+        return self._compiled
+
+    @abstractmethod
+    def _compile(self) -> T: ...
 
 
 @dataclass(frozen=True, eq=False)

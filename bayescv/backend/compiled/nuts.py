@@ -14,8 +14,8 @@ from nutpie import _lib
 from nutpie.sample import CompiledModel
 from pytensor.graph import Variable
 
-from bayescv.backend.compiled.kernel import Kernel, Table
-from bayescv.backend.graphs import GRAPH_LOCK, Inputs
+from bayescv.backend.compiled.kernel import CompiledOnUse, Kernel, Table
+from bayescv.backend.graphs import Inputs
 from bayescv.engine.protocol import Chain, ChainSettings, Data, Preconditioner, SamplingError
 
 # Above this many parameters, nutpie's low-rank adaptation costs more than it saves.
@@ -25,6 +25,7 @@ _LOW_RANK_LIMIT = 50
 _SLIGHT_SLOPE = 1e-3
 _DOUBLES = numba.types.CPointer(numba.float64)
 _DENSITY = numba.int64(numba.uint64, _DOUBLES, _DOUBLES, _DOUBLES, numba.types.voidptr)
+_C_DENSITY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)
 _EXPANSION = numba.int64(numba.uint64, numba.uint64, _DOUBLES, _DOUBLES, numba.types.voidptr)
 
 # The sampler works on standard points. `shape` packs a Preconditioner: the number of directions,
@@ -74,15 +75,11 @@ _COPY = """
         gradient[{span.start} + i] = result[{k}][i]"""
 
 
-class Nuts:
+class Nuts(CompiledOnUse[tuple[Kernel, Any]]):
     """Samples ``density``, a function of the parameters and of ``weights``."""
 
     def __init__(self, inputs: Inputs, density: Variable, weights: Variable) -> None:
         self._inputs, self._density, self._weights = inputs, density, weights
-        self._compiled: tuple[Kernel, Any] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_compiled": None}
 
     def sample(
         self,
@@ -104,7 +101,7 @@ class Nuts:
         packed = np.concatenate(
             [[len(preconditioner.stretch)], preconditioner.centre, preconditioner.scale, directions]
         )
-        kernel, density = self._compiled or self._compile()
+        kernel, density = self.compiled
         table = kernel.table(
             [*self._inputs.values(data), weights], [np.append(packed, _SLIGHT_SLOPE)]
         )
@@ -136,17 +133,14 @@ class Nuts:
     def gradient(self, points: np.ndarray, weights: np.ndarray, data: Data) -> np.ndarray:
         """Return the gradient of the density at each point; NaN where there is none."""
         size = points.shape[1]
-        kernel, density = self._compiled or self._compile()
+        kernel, density = self.compiled
         identity = np.concatenate([[0], np.zeros(size), np.ones(size), [0]])
         table = kernel.table([*self._inputs.values(data), weights], [identity])
-        call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_uint64, *[ctypes.c_void_p] * 4)(
-            density.address
-        )
+        call = _C_DENSITY(density.address)
         points = np.ascontiguousarray(points, float)
         gradients, value = np.empty(points.shape), np.empty(1)
-        source, result, *shared = (
-            a.ctypes.data for a in (points, gradients, value, table.addresses)
-        )
+        source, result = points.ctypes.data, gradients.ctypes.data
+        shared = value.ctypes.data, table.addresses.ctypes.data
         for i in range(len(points)):
             offset = i * size * points.itemsize
             if call(size, source + offset, result + offset, *shared):
@@ -154,21 +148,18 @@ class Nuts:
         return gradients
 
     def _compile(self) -> tuple[Kernel, Any]:
-        with GRAPH_LOCK:
-            if self._compiled is None:
-                slopes = pt.grad(self._density, self._inputs.symbols, disconnected_inputs="ignore")
-                vector, outputs = self._inputs.flatten([self._density, *map(pt.flatten, slopes)])
-                kernel = Kernel([vector], [*self._inputs.data.values(), self._weights], outputs)
-                parameters = enumerate(self._inputs.parameters, start=1)
-                density = kernel.compile(
-                    _DRIVER,
-                    _as_c_function,
-                    d=len(self._inputs.initial),
-                    extra=kernel.first_extra,
-                    copies="".join(_COPY.format(k=k, span=p.span) for k, p in parameters),
-                )
-                self._compiled = kernel, density
-            return self._compiled
+        slopes = pt.grad(self._density, self._inputs.symbols, disconnected_inputs="ignore")
+        vector, outputs = self._inputs.flatten([self._density, *map(pt.flatten, slopes)])
+        kernel = Kernel([vector], [*self._inputs.data.values(), self._weights], outputs)
+        parameters = enumerate(self._inputs.parameters, start=1)
+        density = kernel.compile(
+            _DRIVER,
+            _as_c_function,
+            d=len(self._inputs.initial),
+            extra=kernel.first_extra,
+            copies="".join(_COPY.format(k=k, span=p.span) for k, p in parameters),
+        )
+        return kernel, density
 
 
 def _as_c_function(function: Callable, cached: bool) -> Any:

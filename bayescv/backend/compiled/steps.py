@@ -12,7 +12,7 @@ from pymc.step_methods import CompoundStep
 from pymc.step_methods.step_sizes import DualAverageAdaptation
 from pytensor.graph import Variable, graph_replace
 
-from bayescv.backend.compiled.kernel import compiling
+from bayescv.backend.compiled.kernel import CompiledOnUse, compiling
 from bayescv.backend.graphs import Inputs, Parameter
 from bayescv.engine.protocol import Chain, ChainSettings, Data, Preconditioner, SamplingError
 
@@ -20,7 +20,7 @@ from bayescv.engine.protocol import Chain, ChainSettings, Data, Preconditioner, 
 _STEPPING = threading.Lock()
 
 
-class Steps:
+class Steps(CompiledOnUse[tuple[CompoundStep, Any, list[Variable]]]):
     """Samples ``density``, a function of the parameters and of ``weights``.
 
     ``categories`` gives the number of values of each Bernoulli or categorical parameter. Those get
@@ -32,10 +32,6 @@ class Steps:
     ) -> None:
         self._inputs, self._density, self._weights = inputs, density, weights
         self.categories = categories
-        self._compiled: tuple[CompoundStep, Any, list[Variable]] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_compiled": None}
 
     def sample(
         self,
@@ -74,8 +70,7 @@ class Steps:
 
     def _reset(self, values: list[np.ndarray], settings: ChainSettings, seed: int) -> CompoundStep:
         """Put the step methods in a state that owes nothing to earlier chains."""
-        self._compiled = self._compiled or self._compile()
-        step, pristine, shared = self._compiled
+        step, pristine, shared = self.compiled
         for variable, value in zip(shared, values, strict=True):
             variable.set_value(np.asarray(value, dtype=variable.dtype))
         step.sampling_state = pristine
