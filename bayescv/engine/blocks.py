@@ -39,18 +39,17 @@ class Blocks:
         """The most parameters in any block."""
         return int(np.bincount(self.of_parameter[self.of_parameter >= 0]).max())
 
-    def of_units(self, own_terms: Ragged) -> np.ndarray:
-        """Return the block of each unit, given its terms; -1 for a unit with none."""
-        found = np.full(len(own_terms), -1)
+    def of_units(self, terms: Terms, units: Ragged) -> np.ndarray:
+        """Return the block of each unit; -1 for a unit with none."""
+        found, own_terms = np.full(len(units), -1), terms_of(terms, units)
         found[own_terms.owners] = self.of_term[own_terms.values]
         return found
 
     def members(self, blocks: np.ndarray) -> np.ndarray:
         """Return a row of parameters for each block. Short rows end in the number of parameters."""
         inside = np.flatnonzero(self.of_parameter >= 0)
-        listed = Ragged.grouping(self.of_parameter[inside], self.of_parameter.max() + 1).take(
-            blocks
-        )
+        by_block = Ragged.grouping(self.of_parameter[inside], self.of_parameter.max() + 1)
+        listed = by_block.take(blocks)
         table = np.full((len(blocks), listed.sizes.max()), len(self.of_parameter))
         places = np.arange(len(listed.values)) - listed.offsets[listed.owners]
         table[listed.owners, places] = inside[listed.values]

@@ -6,13 +6,13 @@ The error of a difference between two models needs that covariance. It is kept i
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from bayescv.engine.estimators.importance import normal_leverage
 from bayescv.engine.fits.full import FullFit
+from bayescv.engine.monte_carlo import evenly_spread
 from bayescv.engine.problem import Problem
 from bayescv.engine.protocol import Densities, Model, Target, evaluate_in_chunks
 from bayescv.records import Ragged
@@ -39,8 +39,7 @@ def sketch_dependence(problem: Problem, full: FullFit) -> np.ndarray | None:
     is_joint = _is_joint(model, draws[:1], target, units)
     # Where rows are dependent given the parameters, each draw costs a matrix inverse.
     affordable = 0 if is_joint else _CELLS // model.n_values
-    n_draws = min(max(affordable, _FEWEST_DRAWS), _MOST_DRAWS, len(draws))
-    draws = draws[np.linspace(0, len(draws) - 1, n_draws).astype(int)]
+    draws = evenly_spread(draws, min(max(affordable, _FEWEST_DRAWS), _MOST_DRAWS))
     halves = through_parameters(pools, evaluate_in_chunks(model, draws, target, units))
     if is_joint:
         for half, members in zip(halves, np.array_split(draws, 2), strict=True):
@@ -85,7 +84,7 @@ def _is_joint(model: Model, draw: np.ndarray, target: Target, units: Ragged) -> 
     """Tell whether, at fixed parameters, a unit's score changes when other units are unknown."""
     is_dropped = np.random.default_rng(0).permutation(len(units)) % 2 == 1
     kept, dropped = (units.take(np.flatnonzero(mask)) for mask in (~is_dropped, is_dropped))
-    scores = [model.evaluate(draw, t, kept).scores for t in (target, _without(target, dropped))]
+    scores = [model.evaluate(draw, t, kept).scores for t in (target, target.without(dropped))]
     return not np.allclose(scores[0], scores[1], rtol=0, atol=1e-6)
 
 
@@ -101,13 +100,7 @@ def _given_parameters(
     for pool, signs in enumerate(pools.toarray()):
         others = np.flatnonzero(signs == 0)
         for sign in np.unique(signs[signs != 0]):
-            reduced = _without(target, units.take(np.flatnonzero(signs == sign)))
+            reduced = target.without(units.take(np.flatnonzero(signs == sign)))
             moved = scores[others] - model.evaluate(draw, reduced, units.take(others)).scores[0]
             dependence[pool] += sign * (pools[:, others] @ moved)
     return (dependence + dependence.T) / 2
-
-
-def _without(target: Target, units: Ragged) -> Target:
-    train = target.train.copy()
-    train[units.values] = False
-    return replace(target, train=train)

@@ -26,19 +26,7 @@ _MOST_DOUBLINGS_AT_ONCE = 3
 
 
 class Simulation(ABC):
-    """Monte Carlo work that can be lengthened, such as the runs of a sampler on one posterior.
-
-    Attributes
-    ----------
-    outcomes : list
-        What each of its tasks returned.
-    is_cached : bool
-        Whether all of them came from a checkpoint.
-    """
-
-    def __init__(self) -> None:
-        self.outcomes: list[Any] = []
-        self.is_cached = True
+    """Monte Carlo work that can be lengthened, such as the runs of a sampler on one posterior."""
 
     @abstractmethod
     def tasks(self, doublings: int) -> Sequence[Callable[[], Task]]:
@@ -54,10 +42,9 @@ class Simulation(ABC):
     def room(self) -> int:
         """How many more times it may be doubled."""
 
+    @abstractmethod
     def add(self, outcome: Any, is_cached: bool) -> None:
-        """Take the outcome of a task."""
-        self.outcomes.append(outcome)
-        self.is_cached &= is_cached
+        """Take the outcome of a task, and whether it came from a checkpoint."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +109,22 @@ def log_sums(log_values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     peak[~np.isfinite(peak)] = 0
     with np.errstate(divide="ignore"):
         return (np.log(np.add.reduceat(np.exp(log_values - peak), edges[:-1])) + peak).T
+
+
+def log_mean(log_values: np.ndarray) -> np.ndarray:
+    """Average (draws, units) values on the log scale, several times faster than SciPy does."""
+    return log_sums(log_values, np.array([0, len(log_values)]))[:, 0] - np.log(len(log_values))
+
+
+def weighted_log_mean(log_values: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
+    """Average (draws, units) values under weights of the same shape, on the log scale."""
+    with np.errstate(invalid="ignore"):
+        return log_mean(log_values + log_weights) - log_mean(log_weights)
+
+
+def evenly_spread(draws: np.ndarray, most: int) -> np.ndarray:
+    """Keep at most so many draws, at even steps from the first to the last."""
+    return draws[np.linspace(0, len(draws) - 1, min(most, len(draws))).astype(int)]
 
 
 def variance(errors: np.ndarray) -> np.ndarray:

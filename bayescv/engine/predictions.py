@@ -124,93 +124,79 @@ def _summarise(
         return expectation, deviations, *spread
 
     blocks = cores.map(summarise_block, range(0, max(len(forecast.y), 1), width))
-    expectation, deviations, median, offsets, ess, pit = map(
-        np.concatenate, zip(*blocks, strict=True)
-    )
+    expectation, deviations, *spread = map(np.concatenate, zip(*blocks, strict=True))
     scoring, row = scorings[forecast.unit].astype(np.int32), forecast.row.astype(np.int32)
     source = np.zeros(len(row), np.int32)
-    return Predictive(
-        response,
-        scoring,
-        row,
-        forecast.y,
-        expectation,
-        deviations,
-        source,
-        median,
-        offsets,
-        ess,
-        pit,
-    )
+    return Predictive(response, scoring, row, forecast.y, expectation, deviations, source, *spread)
 
 
 def _expectation(
     values: np.ndarray, weights: np.ndarray, replicates: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Average (draws, n, classes) values, and split the error of the average among batches."""
-    defined = np.isfinite(values)
-    weighted = np.where(defined, weights[..., None], 0)
-    values, total = np.where(defined, values, 0), weighted.sum(axis=0)
-    total[total < (1 - _MAX_UNDEFINED) * weights.sum(axis=0)[:, None]] = np.nan
-    mean = (weighted * values).sum(axis=0) / total
+    is_defined, weights = np.isfinite(values), weights[..., None]
+    least_total = (1 - _MAX_UNDEFINED) * weights.sum(axis=0)
+    if not is_defined.all():
+        values, weights = np.where(is_defined, values, 0), np.where(is_defined, weights, 0)
+    edges = np.linspace(0, len(values), max(replicates, 1), endpoint=False).astype(int)
+    sums, totals = np.add.reduceat(weights * values, edges), np.add.reduceat(weights, edges)
+    total = np.where(totals.sum(axis=0) < least_total, np.nan, totals.sum(axis=0))
+    mean = sums.sum(axis=0) / total
     if not replicates:
         return mean, np.empty((len(mean), 0, mean.shape[1]), np.float32)
-    edges = np.linspace(0, len(values), replicates, endpoint=False).astype(int)
-    errors = np.add.reduceat(weighted * (values - mean), edges) / total
+    errors = (sums - mean * totals) / total * replicates / np.sqrt(replicates - 1)
     with np.errstate(over="ignore"):
-        return mean, (errors.swapaxes(0, 1) * replicates / np.sqrt(replicates - 1)).astype(
-            np.float32
-        )
+        return mean, errors.swapaxes(0, 1).astype(np.float32)
 
 
 def _quantiles(
     samples: np.ndarray, weights: np.ndarray, y: np.ndarray, count: int, is_count: bool
 ) -> tuple[np.ndarray, ...]:
     """Return the median, the quantiles about it, the effective number of draws and the PIT."""
-    values = (
-        np.ascontiguousarray(samples.reshape(-1, samples.shape[-1]).T)
-        if len(y)
-        else np.empty((0, 1))
-    )
-    n, size = values.shape
-    if not weights.size or np.ptp(weights) == 0:
-        values = np.sort(values, axis=1)
-        mass = np.ones_like(values)
-    else:
-        order = np.argsort(values, axis=1)
-        values = np.take_along_axis(values, order, axis=1)
-        mass = np.take_along_axis(
-            np.broadcast_to(weights.T, (n, len(weights))), order % len(weights), 1
-        )
-    failed = np.isnan(values[:, -1])
-    unusable = np.zeros(n, bool)
-    if failed.any():
-        missing = np.isnan(values)
-        unusable = missing.mean(axis=1) > _MAX_UNDEFINED
-        mass[missing & ~unusable[:, None]] = 0
-        values = np.fmax.accumulate(values, axis=1)
-    mass /= mass.sum(axis=1, keepdims=True)
-    cumulative, rows = np.cumsum(mass, axis=1), np.arange(n)[:, None]
-    pit = np.column_stack(
-        [
-            np.where(below, mass, 0).sum(axis=1)
-            for below in (values < y[:, None], values <= y[:, None])
-        ]
-    )
+    values, mass, is_unusable = _sorted_samples(samples, weights)
+    size, entry = values.shape[1], np.arange(len(values))[:, None]
+    cumulative, own = np.cumsum(mass, axis=1), np.arange(len(mass))[:, None]
+    are_below = values < y[:, None], values <= y[:, None]
+    n_below = np.column_stack([each.sum(axis=1) for each in are_below])
+    pit = np.where(n_below > 0, cumulative[own, n_below - 1], 0)
+
     levels = np.append(0.5, quantile_levels(count))
     knots = cumulative if is_count else cumulative - mass / 2
     # Shifting each row by twice its number makes one search serve them all.
-    upper = np.searchsorted((knots + 2 * rows).ravel(), levels + 2 * rows) - size * rows
+    upper = np.searchsorted((knots + 2 * own).ravel(), levels + 2 * own) - size * own
     lower, upper = np.maximum(upper - 1, 0), np.minimum(upper, size - 1)
-    quantiles = values[rows, upper]
+    quantiles = values[entry, upper]
     with np.errstate(all="ignore"):
         if not is_count:
-            share = (knots[rows, upper] - levels) / (knots[rows, upper] - knots[rows, lower])
-            quantiles -= np.where(lower < upper, share * (quantiles - values[rows, lower]), 0)
-        quantiles[unusable], pit[unusable] = np.nan, np.nan
+            share = (knots[own, upper] - levels) / (knots[own, upper] - knots[own, lower])
+            quantiles -= np.where(lower < upper, share * (quantiles - values[entry, lower]), 0)
+        quantiles[is_unusable], pit[is_unusable] = np.nan, np.nan
         offsets = (quantiles[:, 1:] - quantiles[:, :1]).astype(np.float32)
-    ess = 1 / np.einsum("ns,ns->n", mass, mass)
+    ess = np.broadcast_to(1 / np.einsum("ns,ns->n", mass, mass), len(y))
     return quantiles[:, 0].copy(), offsets, ess.astype(np.float32), pit.astype(np.float32)
+
+
+def _sorted_samples(samples: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return a row of sorted samples for each entry, their masses, and the entries with too few.
+
+    Where every sample counts equally, one row of masses serves all the entries.
+    """
+    repeats, n_draws, n = samples.shape
+    values = np.array(samples.reshape(repeats * n_draws, n).T, order="C")
+    if not weights.size or np.ptp(weights) == 0:
+        values.sort(axis=1)
+        mass = np.ones((1, values.shape[1]))
+    else:
+        order = np.argsort(values, axis=1)
+        values = np.take_along_axis(values, order, axis=1)
+        mass = np.take_along_axis(np.tile(weights.T, repeats), order, axis=1)
+    is_unusable = np.zeros(n, bool)
+    if np.isnan(values[:, -1]).any():  # Draws that failed are NaN, which sorts last.
+        is_missing = np.isnan(values)
+        is_unusable = is_missing.mean(axis=1) > _MAX_UNDEFINED
+        mass = np.where(is_missing & ~is_unusable[:, None], 0, mass)
+        values = np.fmax.accumulate(values, axis=1)
+    return values, mass / mass.sum(axis=1, keepdims=True), is_unusable
 
 
 def _classes(

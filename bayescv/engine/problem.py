@@ -58,8 +58,6 @@ class Problem:
         The rows of zero density.
     leaves_one_out : bool
         Whether each fold's posterior is the full fit's with one unit taken out.
-    rests_on_full_fit : bool
-        Whether that is so, or the only fold's posterior is the full fit's.
     """
 
     def __init__(
@@ -75,7 +73,6 @@ class Problem:
         self.observed, self.options = observed, options
         self.sampler = options.sampler or Sampler()
         self.leaves_one_out = plan.leaves_one_out and plan.n_folds > 1 and source.is_stable
-        self.rests_on_full_fit = self.leaves_one_out or plan.n_folds == 1
         # A few folds are in use at any time, and a source may take long to make each.
         self.fold = lru_cache(maxsize=16)(self._fold)
 
@@ -99,10 +96,13 @@ class Problem:
         target = replace(target, train=target.train & ~self.impossible)
         return Fold(target, scorings, self.units.take(scorings), self.plan.scored.take(scorings))
 
+    def fold_of(self, scoring: int) -> Fold:
+        """Return the fold that a scoring belongs to."""
+        return self.fold(int(self.plan.fold[scoring]))
+
     def tempered(self, scoring: int, beta: float) -> Target:
         """Return the posterior given a unit's fold and its own likelihood to the power beta."""
-        fold = self.fold(int(self.plan.fold[scoring]))
-        return replace(fold.target, unit=self.units[scoring], beta=beta)
+        return replace(self.fold_of(scoring).target, unit=self.units[scoring], beta=beta)
 
     def name(self, fold: int) -> str:
         """Name a fit for a message."""

@@ -40,6 +40,12 @@ class Target:
     beta: float = 0.0
     data: Data = field(default_factory=dict)
 
+    def without(self, units: Ragged) -> Self:
+        """Take the rows of some units out of the training set, and keep the data."""
+        train = self.train.copy()
+        train[units.values] = False
+        return replace(self, train=train)
+
 
 @dataclass(frozen=True)
 class ChainSettings:

@@ -11,7 +11,7 @@ from bayescv.engine.estimates import Estimates
 from bayescv.engine.execution.workers import Cores, versions
 from bayescv.engine.fits.full import FullFit
 from bayescv.engine.fits.pooled import Fit
-from bayescv.engine.monte_carlo import log_sums
+from bayescv.engine.monte_carlo import log_mean
 from bayescv.engine.predictions import Drawn, Predictions, draw_responses, thinning
 from bayescv.engine.problem import Problem
 from bayescv.engine.protocol import evaluate_in_chunks
@@ -49,8 +49,7 @@ def assess_in_sample(problem: Problem, full: FullFit, cores: Cores) -> InSample:
     draws, units = draws[thinning(len(draws), model.n_values)], Ragged.singles(rows)
     lpd, p_waic = np.full(len(problem.full.train), np.nan), 0.0
     for positions, densities in evaluate_in_chunks(model, draws, problem.full, units):
-        sums = log_sums(densities.scores, np.array([0, len(draws)]))[:, 0]
-        lpd[rows[positions]] = sums - np.log(len(draws))
+        lpd[rows[positions]] = log_mean(densities.scores)
         p_waic += densities.scores.var(axis=0, ddof=1).sum()
     if not problem.options.predicts:
         return InSample(Drawn(model, draws, []), (), lpd, float(p_waic))

@@ -7,6 +7,7 @@ import numpy as np
 from bayescv.engine.execution.workers import Cores, Session, Workers
 from bayescv.engine.fits.sampling import SamplingTask
 from bayescv.engine.fits.starts import dispersed_points
+from bayescv.engine.monte_carlo import weighted_log_mean
 from bayescv.engine.options import Sampler
 from bayescv.engine.protocol import Model, Target, evaluate_in_chunks
 from bayescv.engine.sources import ModelSource
@@ -47,16 +48,8 @@ class ScreeningTask:
             return RoughScore()
         total = 0.0
         for _, each in evaluate_in_chunks(model, fit.draws, self.target, self.units):
-            total += np.sum(_log_mean(each.scores - each.removed) - _log_mean(-each.removed))
-        return (
-            RoughScore() if fit.diagnostics.fault or np.isnan(total) else RoughScore(float(total))
-        )
-
-
-def _log_mean(logs: np.ndarray) -> np.ndarray:
-    """Average over the draws. This is several times faster than SciPy's ``logsumexp``."""
-    with np.errstate(invalid="ignore"):
-        return np.log(np.exp(logs - logs.max(axis=0)).mean(axis=0)) + logs.max(axis=0)
+            total += float(weighted_log_mean(each.scores, -each.removed).sum())
+        return RoughScore() if fit.diagnostics.fault or np.isnan(total) else RoughScore(total)
 
 
 def rough_elpd(source: ModelSource, plan: Plan, session: Session) -> float:
@@ -64,5 +57,5 @@ def rough_elpd(source: ModelSource, plan: Plan, session: Session) -> float:
     options = session.options
     sampler, seed = options.sampler or Sampler(), options.seed_for("screening")
     task = ScreeningTask(source.target(plan.usable), plan.scored, sampler, seed)
-    ((found, _),) = Workers(source.model, session).run([lambda: task])
+    found, _ = Workers(source.model, session).run_one(task)
     return found.elpd

@@ -11,6 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
+from bayescv.engine.monte_carlo import weighted_log_mean
 from bayescv.engine.protocol import NO_UNITS, Data, Densities, Model, Target
 from bayescv.errors import BayesCVError
 from bayescv.records import Plan, Ragged
@@ -166,32 +167,27 @@ class RebuiltModel:
         return np.unique([*by_y[:_SOME_TRIED], *by_y[-_SOME_TRIED:], *influential, *moved])
 
     def _without(self, full: Target, units: Ragged) -> Target:
-        train = full.train.copy()
-        train[units.values] = False
-        return self.target(train)
+        return self.target(full.without(units).train)
 
     def _effects(self, full: Target, units: Ragged, draws: np.ndarray) -> np.ndarray:
         """Return how far each unit's own data move its score, and a cautious size for that."""
-        effects = np.zeros((2, len(units)))
         before = self.model.evaluate(draws, full, units)
+        old_scores, old_weights = before.scores, -before.removed
+        scores, log_weights = np.empty((2, *old_scores.shape))
         for k in range(len(units)):
             unit = units.take([k])
-            after = under_fold_data(
-                self.model, draws, full, self._without(full, unit), unit, before
-            )
-            old, new = (
-                (before.scores[:, k], -before.removed[:, k]),
-                (after.scores[:, 0], -after.removed[:, 0]),
-            )
-            with np.errstate(all="ignore"):
-                effects[0, k] = shift = _held_out(*new) - _held_out(*old)
-                # The posterior without an influential unit is far from these draws, and there a
-                # change matters more than they show.
-                reach = max(old[1].std(), old[1].var())
-                effects[1, k] = (
-                    abs(shift) + np.std(new[0] - old[0]) + reach * np.std(new[1] - old[1])
-                )
-        return effects
+            fold = self._without(full, unit)
+            after = under_fold_data(self.model, draws, full, fold, unit, before)
+            scores[:, k], log_weights[:, k] = after.scores[:, 0], -after.removed[:, 0]
+        with np.errstate(all="ignore"):
+            old = weighted_log_mean(old_scores, old_weights)
+            shifts = weighted_log_mean(scores, log_weights) - old
+            # The posterior without an influential unit is far from these draws, and there a
+            # change matters more than they show.
+            reach = np.maximum(old_weights.std(axis=0), old_weights.var(axis=0))
+            of_scores = (scores - old_scores).std(axis=0)
+            of_weights = (log_weights - old_weights).std(axis=0)
+            return np.stack([shifts, np.abs(shifts) + of_scores + reach * of_weights])
 
 
 def under_fold_data(
@@ -207,14 +203,8 @@ def under_fold_data(
     What is ``removed`` is then the whole difference between the two log posteriors, so that
     importance weights carry the change of data too. ``before`` are the full fit's densities.
     """
-    before, after = (
-        before or model.evaluate(draws, full, NO_UNITS),
-        model.evaluate(draws, fold, unit),
-    )
+    before = before or model.evaluate(draws, full, NO_UNITS)
+    after = model.evaluate(draws, fold, unit)
     removed = (before.prior - after.prior) + (before.known - after.known)
     with np.errstate(invalid="ignore"):
         return replace(after, withheld=removed[:, None] - after.scores)
-
-
-def _held_out(scores: np.ndarray, log_weights: np.ndarray) -> float:
-    return np.logaddexp.reduce(scores + log_weights) - np.logaddexp.reduce(log_weights)

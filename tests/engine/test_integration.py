@@ -95,3 +95,15 @@ def test_neither_jobs_nor_a_resume_changes_the_numbers(tmp_path, cv):
         path.unlink()
     assert_same(whole, run(model, cv, tolerance=0.1, checkpoint=tmp_path))
     assert_same(whole, run(model, cv, tolerance=0.1, jobs=3))
+
+
+@pytest.mark.parametrize(
+    ("cv", "method"),
+    [(None, "auto"), (None, "exact"), (bcv.KFold(3), "auto"), (bcv.Holdout(0.3), "auto")],
+)
+def test_a_run_that_needs_no_predictions_makes_none_and_keeps_its_scores(monkeypatch, cv, method):
+    model = integrable.growth_curves(4)
+    whole = run(model, cv, method=method)
+    monkeypatch.setattr(model, "forecast", None)
+    frugal = run(model, cv, method=method, predicts=False)
+    np.testing.assert_array_equal(frugal.pointwise.elpd, whole.pointwise.elpd)

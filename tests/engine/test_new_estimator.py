@@ -24,9 +24,13 @@ class HatMatrixTask:
 
 class HatMatrix(Simulation):
     size = room = 0
+    scores = None
 
     def tasks(self, doublings):
         return [HatMatrixTask]
+
+    def add(self, outcome, is_cached):
+        self.scores = outcome.scores
 
 
 class EvenRows(Estimator):
@@ -37,11 +41,11 @@ class EvenRows(Estimator):
         self.work = HatMatrix()
 
     def propose(self, scorings):
-        return [] if self.work.outcomes else [self.work]
+        return [self.work] if self.work.scores is None else []
 
     def score(self, scorings):
         even = scorings[scorings % 2 == 0]
-        return [Scores(even, self.work.outcomes[0].scores[even], "toy", {})]
+        return [Scores(even, self.work.scores[even], "toy", {})]
 
     def predict(self, served, in_sample):
         problem, units = self.problem, self.problem.units.take(served)

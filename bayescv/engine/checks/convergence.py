@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayescv.engine.execution.workers import Cores
 from bayescv.engine.protocol import Model, Preconditioner, Target, log_posterior
 from bayescv.errors import BayesCVError
 from bayescv.records import Ragged
@@ -80,6 +81,7 @@ def diagnose(
     target: Target,
     chains: np.ndarray,
     diverging: np.ndarray,
+    cores: Cores,
     preconditioner: Preconditioner | None = None,
 ) -> tuple[Diagnostics, np.ndarray]:
     """Check draws of shape (chains, draws, parameters).
@@ -93,13 +95,11 @@ def diagnose(
     rows = np.flatnonzero(target.train)
     half = np.sort(np.random.default_rng(0).permutation(rows)[: len(rows) // 2 + 1])
     unit = Ragged.of([target.unit if target.unit.size else half])
-    densities = model.evaluate(np.concatenate(chains), target, unit)
-    watched = np.clip([densities.known, densities.scores[:, 0]], -1e300, 1e300)
-    moving = [
-        values.reshape(diverging.shape)
-        for values in watched
-        if np.ptp(values) > 1e-9 * (1 + np.abs(values).max())  # By more than rounding.
-    ]
+    by_chain = cores.map(lambda chain: model.evaluate(chain, target, unit), list(chains))
+    of_unit = np.stack([densities.scores[:, 0] for densities in by_chain])
+    watched = np.clip([[densities.known for densities in by_chain], of_unit], -1e300, 1e300)
+    # Values that vary by no more than rounding say nothing about the chains.
+    moving = [values for values in watched if np.ptp(values) > 1e-9 * (1 + np.abs(values).max())]
     rhat = max(map(_rhat, moving), default=1.0)
     ess = float(array_stats.ess(moving[0]) if moving else diverging.size)
 
@@ -112,7 +112,7 @@ def diagnose(
     if not rhat <= MAX_RHAT:
         within = max(_rhat(chain[None]) for values in moving for chain in values)
     diagnostics = Diagnostics(diverging.size, rhat, ess, int(diverging.sum()), drifts, within)
-    return diagnostics, densities.scores[:, 0].copy()
+    return diagnostics, of_unit.ravel()
 
 
 def _rhat(values: np.ndarray) -> float:

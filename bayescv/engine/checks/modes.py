@@ -142,10 +142,8 @@ class ScoutTask:
 
         def explore(i: int) -> tuple[np.ndarray, np.ndarray, float]:
             try:
-                draws = model.sample(
-                    self.target, short, starts[i], None, seeds[i], cores.check
-                ).draws
-                mass = _log_mass(model, self.target, draws)
+                chain = model.sample(self.target, short, starts[i], None, seeds[i], cores.check)
+                draws, mass = chain.draws, _log_mass(model, self.target, chain.draws)
             except SamplingError:
                 draws, mass = np.tile(starts[i], (short.draws, 1)), -np.inf
             kept = draws[_THINNING - 1 :: _THINNING]

@@ -16,6 +16,8 @@ _RAY_LENGTH = 30
 _BISECTIONS = 16
 # A ray ends where the log posterior has fallen this far: no fit of a million draws gets there.
 _FALL = 12
+# A smooth density is not bisected further once the end is within this many nats of that.
+_OVERSHOOT = 1
 # A unit is the bound if everything else together explains less than this much of that fall.
 _FALL_OF_THE_REST = 3
 
@@ -96,10 +98,15 @@ def _sole_causes(
 
     before = by_piece(inside)
     floor = log_posterior(model, target, inside) - _FALL
+    going = np.arange(len(inside))
     for _ in range(_BISECTIONS):
-        middle = (inside + outside) / 2
-        holds = (log_posterior(model, target, middle) > floor)[:, None]
-        inside, outside = np.where(holds, middle, inside), np.where(holds, outside, middle)
+        if not going.size:
+            break
+        middle = (inside[going] + outside[going]) / 2
+        excess = floor[going] - log_posterior(model, target, middle)
+        holds = excess < 0
+        inside[going[holds]], outside[going[~holds]] = middle[holds], middle[~holds]
+        going = going[holds | ~(excess < _OVERSHOOT)]
     falls = before - by_piece(outside)
     rays, largest = np.arange(len(falls)), falls.argmax(axis=1)
     own = falls[rays, largest]

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayescv.engine.blocks import Blocks, find_blocks, terms_of
+from bayescv.engine.blocks import Blocks, find_blocks
 from bayescv.engine.checks.modes import Scouts
 from bayescv.engine.checks.support import find_bounds
 from bayescv.engine.problem import Problem
@@ -74,7 +74,7 @@ class UnitChecks:
             # crosses such bounds, so their units are simply kept from importance sampling.
             if self.blocks and problem.model.terms:
                 untried = untried[self.blocks.of_parameter[untried] < 0]
-                may_bound = self.blocks.of_units(terms_of(problem.model.terms, problem.units)) >= 0
+                may_bound = self.blocks.of_units(problem.model.terms, problem.units) >= 0
             pairs = np.vstack([pairs, find_bounds(*arguments, untried)[0]])
         may_bound[pairs[:, 0]] = True
         return pairs, may_bound

@@ -40,6 +40,7 @@ class Scores:
     bias: float = 0.0
 
 
+@dataclass(eq=False)
 class Estimator(ABC):
     """One way to estimate held-out scores.
 
@@ -49,16 +50,16 @@ class Estimator(ABC):
 
     Attributes
     ----------
-    problem : Problem
-    full : FullFit
-    fits : list of Fit
+    fits
         Every fit so far, whichever estimator proposed it.
-    cores : Cores
+    cores
         For work that it does itself, rather than in tasks.
     """
 
-    def __init__(self, problem: Problem, full: FullFit, fits: Sequence[Fit], cores: Cores) -> None:
-        self.problem, self.full, self.fits, self.cores = problem, full, fits, cores
+    problem: Problem
+    full: FullFit
+    fits: Sequence[Fit]
+    cores: Cores
 
     def propose(self, scorings: np.ndarray) -> Sequence[Simulation]:
         """Return the simulations whose next tasks must be run before it can score these."""

@@ -5,8 +5,7 @@ of its likelihood. Where the two posteriors barely overlap, fits are added at po
 They form a *ladder*, and the ratios between neighbouring rungs are chained.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
@@ -145,8 +144,8 @@ class Rung(Fit):
         problem, scoring = self._problem, self._scoring
         seed = problem.options.seed_for("rung", scoring, self.beta, run)
         sampling = self._full.warm_start(self, problem.tempered(scoring, self.beta), length, seed)
-        rows = problem.plan.scored[scoring] if self._predicts and run == 0 else None
-        return RungTask(sampling, scoring, rows)
+        predicts = self._predicts and run == 0 and problem.options.predicts
+        return RungTask(sampling, scoring, problem.plan.scored[scoring] if predicts else None)
 
     def likelihood(self) -> Batched:
         """Pool the unit's log-likelihood over the runs."""
@@ -201,12 +200,11 @@ class Ladder:
         self.scores = Scores(np.array([self.scoring]), np.array([total]), "bridge", errors, doubts)
 
 
+@dataclass(eq=False)
 class Bridge(Estimator):
     """A ladder for each unit. It is the dearest estimator, and serves every unit that it gets."""
 
-    def __init__(self, problem: Problem, full: FullFit, fits: Sequence[Fit], cores: Cores) -> None:
-        super().__init__(problem, full, fits, cores)
-        self._ladders: dict[int, Ladder] = {}
+    _ladders: dict[int, Ladder] = field(default_factory=dict, init=False)
 
     def propose(self, scorings: np.ndarray) -> list[Rung]:
         """Fill the gaps in the ladders that it has, and begin one for each new unit."""

@@ -15,7 +15,7 @@ from bayescv.engine.estimators.importance import (
     smooth,
     variance_and_unseen_bias,
 )
-from bayescv.engine.monte_carlo import N_BATCHES, Average, Batched
+from bayescv.engine.monte_carlo import N_BATCHES, Average, Batched, weighted_log_mean
 from bayescv.engine.predictions import Drawn, Predictions, draw_responses
 from bayescv.engine.protocol import Densities, evaluate_in_chunks
 from bayescv.engine.sources import under_fold_data
@@ -92,6 +92,11 @@ class PsisTable:
 class Psis(Estimator):
     """PSIS as ArviZ computes it. It serves every unit, and says which it cannot be trusted on."""
 
+    _smooths_every_unit = True
+    _most_scalars_for_efficiency: int | None = None
+    # The number of the full fit's runs that the latest table used, and that table.
+    _latest: tuple[int, PsisTable] | None = None
+
     def score(self, scorings: np.ndarray) -> list[Scores]:
         """Score every unit, under a design that leaves one out."""
         if not self.problem.leaves_one_out:
@@ -114,26 +119,22 @@ class Psis(Estimator):
             return []
         problem, drawn = self.problem, in_sample
         model, rows = problem.model, problem.plan.scored
-        if rows.sizes.max() > 1 or not np.array_equal(
-            rows.values, np.flatnonzero(problem.full.train)
-        ):
+        trained = np.flatnonzero(problem.full.train)
+        if rows.sizes.max() > 1 or not np.array_equal(rows.values, trained):
             seed = problem.options.seed_for("reweighted predictions")
             drawn = draw_responses(model, drawn.draws, problem.full, rows, seed)
         log_weights = -model.evaluate(drawn.draws, problem.full, problem.units).removed
-        own = [
-            self._predict_alone(k, drawn.draws) for k in served[self.full.checks.is_changed[served]]
-        ]
+        changed = served[self.full.checks.is_changed[served]]
+        own = [self._predict_alone(unit, drawn.draws) for unit in changed]
         return [*own, drawn.summarise(np.arange(len(rows)), log_weights, self.cores, only=served)]
 
     def _under_own_data(self, unit: int, draws: np.ndarray) -> Densities:
         """Evaluate a unit whose fold has other data than the full fit, such as its own prior."""
-        problem = self.problem
-        fold = problem.fold(int(problem.plan.fold[unit]))
+        problem, fold = self.problem, self.problem.fold_of(unit)
         return under_fold_data(problem.model, draws, problem.full, fold.target, fold.units)
 
     def _predict_alone(self, unit: int, draws: np.ndarray) -> Predictions:
-        problem = self.problem
-        fold = problem.fold(int(problem.plan.fold[unit]))
+        problem, fold = self.problem, self.problem.fold_of(unit)
         seed = problem.options.seed_for("reweighted predictions", unit)
         drawn = draw_responses(problem.model, draws, fold.target, fold.rows, seed)
         return drawn.summarise(fold.scorings, -self._under_own_data(unit, draws).removed)
@@ -157,16 +158,10 @@ class Psis(Estimator):
             return np.ones(len(self.problem.units), bool)
         return self.full.checks.may_bound
 
-    # Subclasses change these three.
-    _smooths_every_unit = True
-    _most_scalars_for_efficiency: int | None = None
-
     @property
     def _n_runs(self) -> int:
         """How many of the full fit's runs to use."""
         return len(self.full.outcomes)
-
-    _latest: tuple[int, PsisTable] | None = None
 
     @property
     def _table(self) -> PsisTable:
@@ -201,14 +196,14 @@ class Psis(Estimator):
             units = block[columns]
             weights = np.negative(densities.removed[:, columns], order="F")
             scores = np.asfortranarray(densities.scores[:, columns])
-            plain = Average.of(scores, weights, draws.edges)
+            plain = weighted_log_mean(scores, weights)
             variance[units], unseen_bias[units] = variance_and_unseen_bias(weights)
             for column, unit in enumerate(units):
                 found = smooth(weights[:, column], self._efficiency)
                 weights[:, column], pareto_k[unit], has_failed[unit] = found
             smoothed = Average.of(scores, weights, draws.edges)
             values[units], errors[units] = smoothed.values, smoothed.errors
-            shift[units] = values[units] - plain.values
+            shift[units] = values[units] - plain
 
         is_changed = self.full.checks.is_changed
         for unit in np.flatnonzero(is_changed).tolist():
@@ -292,8 +287,8 @@ class AuditedPsis(Psis):
 
     @property
     def _can_integrate(self) -> bool:
-        model = self.problem.model
-        return model.terms is not None and self.full.first.draws.shape[1] <= MAX_BLOCK_SIZE
+        n_parameters = self.full.first.draws.shape[1]
+        return self.problem.model.terms is not None and n_parameters <= MAX_BLOCK_SIZE
 
 
 class PsisForComparison(Psis):

@@ -21,7 +21,7 @@ from bayescv.engine.execution.workers import Cores
 from bayescv.engine.fits.full import FullFit
 from bayescv.engine.fits.pooled import Fit
 from bayescv.engine.fits.sampling import SamplingTask
-from bayescv.engine.monte_carlo import Average, Batched, log_sums, variance
+from bayescv.engine.monte_carlo import Average, Batched, evenly_spread, log_sums, variance
 from bayescv.engine.predictions import Drawn, Predictions, draw_responses, thinning
 from bayescv.engine.problem import Fold, Problem
 from bayescv.engine.protocol import MAX_CELLS, NO_UNITS, Model, Target, evaluate_in_chunks
@@ -109,19 +109,20 @@ class FoldOutcome:
 class FoldTask:
     """Fit the first fold, and carry its draws to the later ones by importance weights.
 
-    A first run predicts, and stops where the weights become uneven. Later runs add draws.
-    ``n_kept`` of the draws themselves are returned.
+    A first run stops where the weights become uneven, and later runs add draws. ``n_kept`` of the
+    draws themselves are returned.
     """
 
     sampling: SamplingTask
     folds: tuple[Fold, ...]
     is_first: bool
+    predicts: bool
     n_kept: int
 
     def run(self, model: Model, cores: Cores) -> FoldOutcome:
         """Fit, and average."""
         run = self.sampling.run(model, cores)
-        draws, seed = Batched.of_runs([run.draws]), self.sampling.seed if self.is_first else None
+        draws, seed = Batched.of_runs([run.draws]), self.sampling.seed if self.predicts else None
         averages = [average_fold(model, draws, self.folds[0], None, seed)]
         for fold in self.folds[1:]:
             cores.check()
@@ -129,8 +130,7 @@ class FoldTask:
             if self.is_first and not effective_share(weights) >= _MIN_CARRIED_SHARE:
                 break
             averages.append(average_fold(model, draws, fold, weights, seed))
-        kept = np.linspace(0, len(run.draws) - 1, min(self.n_kept, len(run.draws))).astype(int)
-        return FoldOutcome(run.diagnostics, tuple(averages), run.draws[kept])
+        return FoldOutcome(run.diagnostics, tuple(averages), evenly_spread(run.draws, self.n_kept))
 
 
 class FoldFit(Fit):
@@ -152,7 +152,9 @@ class FoldFit(Fit):
         folds = tuple(map(self._problem.fold, self.folds))
         seed = self._problem.options.seed_for("fold", self.fold, run)
         sampling = self._full.warm_start(self, folds[0].target, length, seed)
-        return FoldTask(sampling, folds, run == 0, self._n_kept if run == 0 else 0)
+        if run > 0:
+            return FoldTask(sampling, folds, is_first=False, predicts=False, n_kept=0)
+        return FoldTask(sampling, folds, True, self._problem.options.predicts, self._n_kept)
 
     @property
     def kept_draws(self) -> np.ndarray:
@@ -171,9 +173,8 @@ class Refits(Estimator):
     Units whose average is ruled by a few draws are handed on.
     """
 
-    def __init__(self, problem: Problem, full: FullFit, fits: Sequence[Fit], cores: Cores) -> None:
-        super().__init__(problem, full, fits, cores)
-        self._from_full_fit: tuple[int, list[FoldAverage]] = 0, []
+    # How many runs the full fit had when it was last averaged, and each fold's average then.
+    _from_full_fit: tuple[int, Sequence[FoldAverage]] = 0, ()
 
     def propose(self, scorings: np.ndarray) -> list[FoldFit]:
         """Start a fit at the first fold of each stretch that no fit has reached."""
@@ -255,7 +256,9 @@ class Refits(Estimator):
             if not self._refits(self.full, number):
                 weights = _carrying_weights(problem.model, draws.values, problem.full, fold.target)
             seed = problem.options.seed_for("predictions", number)
-            yield average_fold(problem.model, draws, fold, weights, seed)
+            yield average_fold(
+                problem.model, draws, fold, weights, seed if problem.options.predicts else None
+            )
 
     def _judge(
         self, fit: Fit, fold: int, averages: FoldAverage

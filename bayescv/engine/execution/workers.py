@@ -154,6 +154,10 @@ class Workers:
                 raise
         return [done[position] for position in range(len(makers))]
 
+    def run_one(self, task: Task) -> tuple[Any, bool]:
+        """Run a single task, on all the cores."""
+        return self.run([lambda: task])[0]
+
     def _submit(self, task: Task, pool: ThreadPoolExecutor) -> Future:
         if not self._executor:
             return pool.submit(task.run, self._model, replace(self.cores, count=1))

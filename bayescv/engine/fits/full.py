@@ -78,21 +78,20 @@ class FullFit(Fit):
         draws = np.random.default_rng(seed).integers(n_draws, size=settings.chains)
         starts = self.first.chains[chains, draws]
         # One more chain starts in any rival mode. If it stays there, R-hat fails.
-        rival = (
-            self.scouts.rival(problem.model, target) if self.scouts and fit is not self else None
-        )
+        scouts = None if fit is self else self.scouts
+        if scouts and (rival := scouts.rival(problem.model, target)) is not None:
+            starts = np.vstack([starts, rival])
         # If every score rests on a failed full fit, hard work on the refits would be wasted.
         is_futile = problem.leaves_one_out and self.first.diagnostics.fault is not None
+        remedies = max(self.first.diagnostics.remedies, fit.remedies, key=len)
         return SamplingTask(
             name=problem.name(fit.fold),
             target=target,
             settings=replace(settings, draws=settings.draws * length),
-            starts=starts if rival is None else np.vstack([starts, rival]),
+            starts=starts,
             seed=seed,
             preconditioner=self._preconditioner,
-            remedies=()
-            if is_futile
-            else max(self.first.diagnostics.remedies, fit.remedies, key=len),
+            remedies=() if is_futile else remedies,
             may_retry=not is_futile,
         )
 
@@ -111,15 +110,13 @@ def obtain_full_fit(
     if supplied and not supplied.is_mcmc:
         objection = _NOT_MCMC
     elif supplied and problem.source.is_stable and (problem.full.train == supplied.rows).all():
-        checks = diagnose(model, problem.full, supplied.chains, supplied.diverging)
+        checks = diagnose(model, problem.full, supplied.chains, supplied.diverging, workers.cores)
         given = SamplerRun(supplied.chains, supplied.diverging, *checks)
         objection = None if keep_as_given else given.diagnostics.fault
 
     if not given or objection or (is_small and not keep_as_given):
         scouting = replace(settings, chains=_SCOUTS if is_small else 2)
-        ((scouts, _),) = workers.run(
-            [lambda: ScoutTask(problem.full, scouting, seed_for("scouts"))]
-        )
+        scouts, _ = workers.run_one(ScoutTask(problem.full, scouting, seed_for("scouts")))
         if given and not objection and scouts.found_more_than(model, problem.full, given.chains):
             objection = "its chains missed a higher mode of the posterior"
 
@@ -131,7 +128,7 @@ def obtain_full_fit(
         task = SamplingTask(
             problem.name(FULL), problem.full, settings, starts, seed_for("full fit")
         )
-        ((first, is_cached),) = workers.run([lambda: task])
+        first, is_cached = workers.run_one(task)
     problem.confirm_impossible(first.draws)
     notes = [f"The supplied trace was set aside for a new fit: {objection}."] if objection else []
     full = FullFit(problem, first, scouts, supplied, notes)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,10 @@ class Fit(Simulation):
         The power of the held-out unit's likelihood.
     settings : ChainSettings
         Those asked of the first run.
+    outcomes : list
+        What each run returned.
+    is_cached : bool
+        Whether all of them came from a checkpoint.
     most_doublings : int
         Six give an eighth of the error. A fit that needs more has some other trouble.
     """
@@ -33,8 +38,9 @@ class Fit(Simulation):
     most_doublings = 6
 
     def __init__(self, fold: int, beta: float, settings: ChainSettings) -> None:
-        super().__init__()
         self.fold, self.beta, self.settings = fold, beta, settings
+        self.outcomes: list[Any] = []
+        self.is_cached = True
 
     @abstractmethod
     def task(self, run: int, length: int) -> Task:
@@ -49,10 +55,15 @@ class Fit(Simulation):
         lengths = [min(_LONGEST_RUN, wanted - done) for done in range(0, wanted, _LONGEST_RUN)]
         return [partial(self.task, *run) for run in enumerate(lengths, len(self.outcomes))]
 
+    def add(self, outcome: Any, is_cached: bool) -> None:
+        """Take the outcome of a run."""
+        self.outcomes.append(outcome)
+        self.is_cached &= is_cached
+
     @property
-    def kept_draws(self) -> np.ndarray | None:
-        """Draws of its first run, for other estimators to use, if it kept any."""
-        return None
+    def kept_draws(self) -> np.ndarray:
+        """The draws of its first run that it kept for other estimators: by default, none."""
+        return np.empty((0, 0))
 
     @property
     def diagnostics(self) -> list[Diagnostics]:

@@ -104,18 +104,14 @@ class SamplingTask:
         return replace(run, diagnostics=replace(run.diagnostics, seconds=seconds))
 
     def _attempt(self, model: Model, cores: Cores, rng: np.random.Generator) -> SamplerRun:
+        target, preconditioner = self.target, self.preconditioner
         settings = remedied(self.settings, self.remedies)
         seeds = rng.integers(2**62, size=len(self.starts)).tolist()
 
         def run_chain(i: int) -> Chain | SamplingError:
             try:
                 return model.sample(
-                    self.target,
-                    settings,
-                    self.starts[i],
-                    self.preconditioner,
-                    seeds[i],
-                    cores.check,
+                    target, settings, self.starts[i], preconditioner, seeds[i], cores.check
                 )
             except SamplingError as error:
                 return error  # Raised from a pool, it would stop the whole call.
@@ -127,7 +123,7 @@ class SamplingTask:
             finished.append(outcome)
         chains = np.stack([chain.draws for chain in finished])
         diverging = np.stack([chain.diverging for chain in finished])
-        diagnostics, watched = diagnose(model, self.target, chains, diverging, self.preconditioner)
+        diagnostics, watched = diagnose(model, target, chains, diverging, cores, preconditioner)
         diagnostics = replace(
             diagnostics,
             remedies=self.remedies,

@@ -3,13 +3,13 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
 from bayescv.engine.estimators.importance import smooth
 from bayescv.engine.estimators.integration.layout import Ratios
 from bayescv.engine.execution.workers import Task
+from bayescv.engine.fits.pooled import Fit
 from bayescv.engine.monte_carlo import N_BATCHES, Average, Simulation, log_sums, variance
 
 # Every unit starts with four draws from each batch of the fit, which show a variance to within 20%.
@@ -38,11 +38,8 @@ class Piece:
     make_task: Callable[[], Task]
 
 
-class Planner(Protocol):
-    """Divides the work for some draws and scorings into tasks."""
-
-    def __call__(self, draws: np.ndarray, scorings: np.ndarray, is_first: bool) -> list[Piece]:
-        """Return the pieces. Those of the first round also predict, where that is needed."""
+Planner = Callable[[np.ndarray, np.ndarray, bool], list[Piece]]
+"""Divides some draws and scorings into pieces, given whether they are the first round."""
 
 
 class RatioAverages(Simulation):
@@ -52,36 +49,34 @@ class RatioAverages(Simulation):
 
     Attributes
     ----------
+    fit : Fit
     scorings : ndarray of int
         In rising order.
+    average : Average
+        The averages so far.
     has_failed : ndarray of bool
         Those that it cannot serve.
     first_round : list
         The pieces of the first round, each with its outcome.
     """
 
-    def __init__(self, scorings: np.ndarray, n_draws: int, plan: Planner, cost: float) -> None:
+    def __init__(self, fit: Fit, scorings: np.ndarray, plan: Planner, cost: float) -> None:
         """``cost`` is that of one draw for one unit, in draws of the sampler."""
-        super().__init__()
-        self.scorings, self._plan, self._cost = scorings, plan, cost
+        n_draws = len(fit.kept_draws)
+        self.fit, self.scorings, self._plan, self._cost = fit, scorings, plan, cost
         self.has_failed = np.zeros(len(scorings), bool)
         self.first_round: list[tuple[Piece, Ratios]] = []
         self._rounds = _rounds(n_draws)
         self._batch_of_draw = np.arange(n_draws) * N_BATCHES // n_draws
         self._done, self._wanted = np.zeros(len(scorings), int), np.ones(len(scorings), int)
         self._pending: deque[tuple[Piece, bool]] = deque()
-        self._average = Average(*np.full((2, len(scorings), N_BATCHES), -np.inf))
+        self.average = Average(*np.full((2, len(scorings), N_BATCHES), -np.inf))
         self._log_ratios: list[tuple[np.ndarray, np.ndarray]] = []
 
     @property
     def is_behind(self) -> bool:
         """Whether some unit needs more draws than it has."""
         return bool((self._done < self._wanted)[~self.has_failed].any())
-
-    @property
-    def average(self) -> Average:
-        """The averages so far."""
-        return self._average
 
     @property
     def size(self) -> int:
@@ -117,7 +112,7 @@ class RatioAverages(Simulation):
         batches = self._batch_of_draw[piece.draws]
         order = np.argsort(batches, kind="stable")
         present, edges = np.unique(batches[order], return_index=True)
-        for sums, ratios in ((self._average.top, with_score), (self._average.bottom, without)):
+        for sums, ratios in ((self.average.top, with_score), (self.average.bottom, without)):
             cells = np.ix_(units, present)
             sums[cells] = np.logaddexp(
                 sums[cells], log_sums(ratios[order], np.append(edges, len(order)))
@@ -160,7 +155,7 @@ class RatioAverages(Simulation):
         has_room = ~self.has_failed & (self._done > 0) & (self._done < len(self._rounds))
         if not has_room.any():
             return has_room
-        gain = variance(self._average.errors) / np.maximum(self._n_draws, 1)
+        gain = variance(self.average.errors) / np.maximum(self._n_draws, 1)
         return has_room & (gain >= gain[has_room].mean() / 2)
 
 

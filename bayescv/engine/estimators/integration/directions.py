@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from bayescv.engine.estimators.integration.layout import Layout
+from bayescv.engine.monte_carlo import evenly_spread
 from bayescv.engine.protocol import MAX_CELLS, Target, Terms
 from bayescv.records import Ragged
 
@@ -28,6 +29,8 @@ _MAX_RANK = 6
 # A direction gets an axis of its own if the unit has this much leverage along it. With less, it
 # adds about 0.01 to the variance of the log ratio, which more draws make up for more cheaply.
 _MIN_LEVERAGE = 0.15
+# A fit's draws can support a regression of the moving parameters on at most this many held ones.
+_MAX_REGRESSORS = 30
 
 
 def moving_parameters(terms: Terms, target: Target, draws: np.ndarray) -> np.ndarray:
@@ -37,7 +40,7 @@ def moving_parameters(terms: Terms, target: Target, draws: np.ndarray) -> np.nda
     curvature more than those that already move do among themselves.
     """
     scale, rng = draws.std(axis=0), np.random.default_rng(0)
-    trials = draws[np.linspace(0, len(draws) - 1, _N_TRIALS).astype(int)]
+    trials = evenly_spread(draws, _N_TRIALS)
 
     def change(varied: np.ndarray, along: np.ndarray) -> float:
         """Measure how the curvature along some parameters changes when some are varied."""
@@ -45,9 +48,8 @@ def moving_parameters(terms: Terms, target: Target, draws: np.ndarray) -> np.nda
         step = _STEP * scale * along * rng.choice([-1, 1], len(scale))
         curvature = (terms.gradient(points + step, target) - terms.gradient(points, target)) * scale
         curvature = curvature[:, varied]
-        return float(
-            np.sqrt(curvature.var(axis=0).sum() / ((curvature**2).mean(axis=0).sum() + 1e-300))
-        )
+        mean_square = (curvature**2).mean(axis=0).sum() + 1e-300
+        return float(np.sqrt(curvature.var(axis=0).sum() / mean_square))
 
     masks = [np.isin(np.arange(len(scale)), np.r_[variable]) for variable in terms.variables]
     masks.sort(key=lambda mask: (-mask.sum(), change(mask, mask)))
@@ -59,6 +61,27 @@ def moving_parameters(terms: Terms, target: Target, draws: np.ndarray) -> np.nda
         if change(is_moving | mask, mask) <= allowed:
             is_moving |= mask
     return is_moving
+
+
+class PosteriorSummary:
+    """A fit's means and scales, and the regression of its moving parameters on its held ones."""
+
+    def __init__(self, draws: np.ndarray, is_held: np.ndarray) -> None:
+        self.is_held, self._mean = is_held, draws.mean(axis=0)
+        self.scale = draws.std(axis=0)
+        self.scale[self.scale == 0] = 1
+        self._slopes = np.zeros((0, len(is_held)))
+        if 0 < is_held.sum() <= min(_MAX_REGRESSORS, len(draws) / 20):
+            held = (draws[:, is_held] - self._mean[is_held]) / self.scale[is_held]
+            self._slopes = np.linalg.pinv(held) @ draws
+
+    def anchor(self, draws: np.ndarray) -> np.ndarray:
+        """Return a typical point for some draws, from their held parameters alone."""
+        point, held = self._mean.copy(), draws[:, self.is_held].mean(axis=0)
+        if len(self._slopes):
+            point += (held - self._mean[self.is_held]) / self.scale[self.is_held] @ self._slopes
+        point[self.is_held] = held
+        return point
 
 
 def find_directions(layout: Layout, anchors: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -2,24 +2,23 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 import numpy as np
 
-from bayescv.engine.blocks import MAX_BLOCK_SIZE, Blocks, find_blocks, terms_of
+from bayescv.engine.blocks import MAX_BLOCK_SIZE, Blocks, find_blocks
 from bayescv.engine.estimators.base import Estimator, Scores
 from bayescv.engine.estimators.integration.averaging import FIRST_DRAWS, Piece, RatioAverages
-from bayescv.engine.estimators.integration.directions import moving_parameters
-from bayescv.engine.estimators.integration.layout import Assignment, Ratios, turns
+from bayescv.engine.estimators.integration.directions import PosteriorSummary, moving_parameters
+from bayescv.engine.estimators.integration.layout import Assignment, Ratios
 from bayescv.engine.estimators.integration.lines import IntegrationTask
 from bayescv.engine.estimators.integration.sums import MAX_VALUES, SummationTask, value_ranges
 from bayescv.engine.execution.workers import Task
 from bayescv.engine.fits.pooled import Fit
-from bayescv.engine.monte_carlo import N_BATCHES
 from bayescv.engine.predictions import Drawn, Predictions, n_repeats, thinning
 from bayescv.engine.problem import FULL
-from bayescv.engine.protocol import MAX_CELLS, Forecast, Target, Terms
+from bayescv.engine.protocol import MAX_CELLS, Forecast, Terms
 
 # Draws in one task: a quarter of the first round, so that a few cores can share even that.
 _DRAWS_PER_TASK = 20
@@ -32,24 +31,13 @@ _EVALUATIONS_PER_LINE = 16
 _EVALUATIONS_PER_DRAW = 60
 # Nats that cutting off the tails of all the integrals may add up to, at most.
 _TRUNCATION = 0.05
-# A fit's draws can support a regression of the moving parameters on at most this many held ones.
-_MAX_REGRESSORS = 30
 
 
-@dataclass(frozen=True, eq=False)
-class _Work:
-    """The averages for some scorings, with the fit whose draws they use."""
-
-    fit: Fit
-    averages: RatioAverages
-
-
+@dataclass(eq=False)
 class _Conditioning(Estimator):
     """What the three share. A subclass says which parameters move, and makes the tasks."""
 
-    @cached_property
-    def _work(self) -> list[_Work]:
-        return []
+    _averages: list[RatioAverages] = field(default_factory=list, init=False)
 
     @cached_property
     def _is_seen(self) -> np.ndarray:
@@ -65,9 +53,10 @@ class _Conditioning(Estimator):
         """The share of an integral that may be left out, which bounds the bias of its log."""
         return min(1e-4, _TRUNCATION / len(self.problem.units))
 
+    @property
     @abstractmethod
-    def _blocks(self, fit: Fit) -> Blocks | None:
-        """Return the blocks to integrate within, or None if it cannot serve this model."""
+    def _blocks(self) -> Blocks | None:
+        """The blocks to integrate within, or None if it cannot serve this model."""
 
     @abstractmethod
     def _task(self, fit: Fit, assignment: Assignment, scorings: np.ndarray) -> Task:
@@ -83,41 +72,37 @@ class _Conditioning(Estimator):
         self._is_seen[new] = True
         new = new[problem.units.sizes[new] == problem.plan.scored.sizes[new]]
         if new.size and problem.model.terms is not None:
-            folds = np.full(len(new), FULL) if problem.rests_on_full_fit else problem.plan.fold[new]
+            uses_full_fit = problem.leaves_one_out or problem.plan.n_folds == 1
+            folds = np.full(len(new), FULL) if uses_full_fit else problem.plan.fold[new]
             for fit in self.fits:
-                if fit.kept_draws is not None and not fit.fault and (folds == fit.fold).any():
+                if len(fit.kept_draws) >= FIRST_DRAWS and not fit.fault and fit.fold in folds:
                     self._begin(fit, new[folds == fit.fold])
-        return [work.averages for work in self._work if work.averages.is_behind]
+        return [averages for averages in self._averages if averages.is_behind]
 
     def score(self, scorings: np.ndarray) -> list[Scores]:
         """Return the averages that passed their checks."""
         found = []
-        for work in self._work:
-            averages = work.averages
-            is_served = ~averages.has_failed & np.isin(averages.scorings, scorings)
+        for each in self._averages:
+            is_served = ~each.has_failed & np.isin(each.scorings, scorings)
             with np.errstate(invalid="ignore"):
-                values, errors = averages.average.values, averages.average.errors
-            by_simulation = {
-                averages: errors[is_served],
-                work.fit: np.zeros((is_served.sum(), N_BATCHES)),
-            }
-            served, bias = averages.scorings[is_served], self._negligible * is_served.sum()
-            found.append(Scores(served, values[is_served], "integrated", by_simulation, bias=bias))
+                values, errors = each.average.values[is_served], each.average.errors[is_served]
+            # The fit adds no error of its own, but the scores are unreliable if it fails later.
+            by_simulation = {each: errors, each.fit: np.zeros_like(errors)}
+            served, bias = each.scorings[is_served], self._negligible * is_served.sum()
+            found.append(Scores(served, values, "integrated", by_simulation, bias=bias))
         return found
 
     def predict(self, served: np.ndarray, in_sample: Drawn) -> list[Predictions]:
         """Weight the predictions that the first round made from its nodes."""
         by_units: dict[bytes, list[tuple[Piece, Ratios]]] = defaultdict(list)
-        for work in self._work:
-            for piece, ratios in work.averages.first_round:
+        for averages in self._averages:
+            for piece, ratios in averages.first_round:
                 if ratios.forecasts and np.isin(piece.scorings, served).any():
                     by_units[piece.scorings.tobytes()].append((piece, ratios))
         found = []
         for done in by_units.values():
-            forecasts = [
-                Forecast.at_all_draws(each)
-                for each in zip(*(r.forecasts for _, r in done), strict=True)
-            ]
+            by_response = zip(*(ratios.forecasts for _, ratios in done), strict=True)
+            forecasts = [Forecast.at_all_draws(each) for each in by_response]
             log_weights = np.nan_to_num(np.concatenate([ratios.without for _, ratios in done]))
             picks = len(forecasts[0].expectation) // len(log_weights)
             log_weights = np.repeat(log_weights, picks, axis=0)
@@ -126,30 +111,27 @@ class _Conditioning(Estimator):
         return found
 
     def _begin(self, fit: Fit, scorings: np.ndarray) -> None:
-        assert fit.kept_draws is not None
-        if len(fit.kept_draws) < FIRST_DRAWS or (blocks := self._blocks(fit)) is None:
+        if (blocks := self._blocks) is None:
             return
-        block = blocks.of_units(terms_of(self._terms, self.problem.units.take(scorings)))
-        is_eligible = (
-            (block >= 0) & ~self.full.checks.is_contested[scorings] & self._may_serve(scorings)
-        )
-        if is_eligible.any():
-            at_once = is_eligible.sum() / (turns(block[is_eligible]).max() + 1)
+        has_block = blocks.of_units(self._terms, self.problem.units.take(scorings)) >= 0
+        is_clear = ~self.full.checks.is_contested[scorings] & self._may_serve(scorings)
+        if (eligible := scorings[has_block & is_clear]).size:
+            at_once = len(eligible) / self._n_turns(blocks, eligible)
             cost = _EVALUATIONS_PER_LINE / _EVALUATIONS_PER_DRAW / at_once
             plan = partial(self._plan, fit, blocks)
-            averages = RatioAverages(scorings[is_eligible], len(fit.kept_draws), plan, cost)
-            self._work.append(_Work(fit, averages))
+            self._averages.append(RatioAverages(fit, eligible, plan, cost))
 
-    def _target(self, fit: Fit) -> Target:
-        return self.problem.full if fit is self.full else self.problem.fold(fit.fold).target
+    def _n_turns(self, blocks: Blocks, scorings: np.ndarray) -> int:
+        """Count the evaluations that move every unit once. Units of one block must take turns."""
+        block = blocks.of_units(self._terms, self.problem.units.take(scorings))
+        return int(np.bincount(block).max())
 
     def _picks(self, blocks: Blocks, scorings: np.ndarray) -> int:
         """Return the points to predict from at each draw; 0 if the fold's own fit has predicted."""
-        problem, n_values = self.problem, self.problem.model.n_values
-        if not problem.leaves_one_out:
+        n_values = self.problem.model.n_values
+        if not (self.problem.leaves_one_out and self.problem.options.predicts):
             return 0
-        block = blocks.of_units(terms_of(self._terms, problem.units.take(scorings)))
-        affordable = _PREDICTIONS // (FIRST_DRAWS * n_values * (turns(block).max() + 1))
+        affordable = _PREDICTIONS // (FIRST_DRAWS * n_values * self._n_turns(blocks, scorings))
         wanted = FIRST_DRAWS * int(np.clip(affordable, _FEWEST_PICKS, _MOST_PICKS))
         return max(2, len(thinning(wanted, n_values)) // FIRST_DRAWS)
 
@@ -158,33 +140,23 @@ class _Conditioning(Estimator):
     ) -> list[Piece]:
         """Divide some draws and scorings among tasks, in the same way for any number of cores."""
         problem, kept = self.problem, fit.kept_draws
-        assert kept is not None
         # Draws with similar held parameters go together, so that they can share directions.
         draws = draws[_neighbours_together(kept[draws][:, blocks.of_parameter < 0])]
         # A unit whose fold has data of its own needs a task of its own.
-        is_changed = self.full.checks.is_changed[scorings]
+        has_own_data = self.full.checks.is_changed
+        is_changed = has_own_data[scorings]
         n_groups = (~is_changed).sum() * blocks.largest * _DRAWS_PER_TASK // MAX_CELLS + 1
         groups = [*np.array_split(scorings[~is_changed], n_groups), *scorings[is_changed, None]]
         picks = self._picks(blocks, scorings) if is_first else 0
         repeats = n_repeats(max(picks, 1) * FIRST_DRAWS, problem.model.n_values)
 
         def make_task(positions: np.ndarray, group: np.ndarray) -> Task:
-            target, first = self._target(fit), int(group[0])
-            data = (
-                problem.fold(int(problem.plan.fold[first])).target.data
-                if self.full.checks.is_changed[first]
-                else None
-            )
+            first, units = int(group[0]), problem.units.take(group)
+            target = problem.full if fit is self.full else problem.fold(fit.fold).target
+            data = problem.fold_of(first).target.data if has_own_data[first] else None
             seed = problem.options.seed_for(type(self).__name__, first, positions[0])
             assignment = Assignment(
-                target,
-                data,
-                kept[positions],
-                problem.units.take(group),
-                blocks,
-                picks,
-                repeats,
-                seed,
+                target, data, kept[positions], units, blocks, picks, repeats, seed
             )
             return self._task(fit, assignment, group)
 
@@ -201,19 +173,14 @@ class _Conditioning(Estimator):
 class Summation(_Conditioning):
     """Sum over the discrete parameters: each unit's own, or all of them if they are few."""
 
-    def _blocks(self, fit: Fit) -> Blocks | None:
-        return self._discrete_blocks if self.problem.model.discrete.any() else None
-
     @cached_property
     def _ranges(self) -> np.ndarray | None:
-        problem = self.problem
-        return value_ranges(
-            self._terms, problem.full.data, problem.model.discrete, self.full.first.draws
-        )
+        data, discrete = self.problem.full.data, self.problem.model.discrete
+        return value_ranges(self._terms, data, discrete, self.full.first.draws)
 
     @cached_property
-    def _discrete_blocks(self) -> Blocks | None:
-        if self._ranges is None:
+    def _blocks(self) -> Blocks | None:
+        if not self.problem.model.discrete.any() or self._ranges is None:
             return None
         problem, terms, discrete = self.problem, self._terms, self.problem.model.discrete
         lowest, counts = self._ranges[0], np.ptp(self._ranges, axis=0) + 1
@@ -228,48 +195,48 @@ class Summation(_Conditioning):
         return blocks if log_counts.max() <= np.log(MAX_VALUES) else None
 
     def _may_serve(self, scorings: np.ndarray) -> np.ndarray:
-        return ~self.full.checks.is_changed[scorings] & ~np.isin(
-            scorings, self.full.checks.bounds[:, 0]
-        )
+        checks = self.full.checks
+        return ~checks.is_changed[scorings] & ~np.isin(scorings, checks.bounds[:, 0])
 
     def _task(self, fit: Fit, assignment: Assignment, scorings: np.ndarray) -> Task:
         assert self._ranges is not None
         return SummationTask(assignment, self._ranges)
 
 
+@dataclass(eq=False)
 class Integration(_Conditioning):
     """Integrate along directions through all the moving parameters, one unit at a time."""
 
     # Each axis multiplies the nodes by six. With three, a unit would cost as much as a refit.
     _most_axes = 2
-
-    def _blocks(self, fit: Fit) -> Blocks | None:
-        if self.problem.model.discrete.any() or not self.full.first.draws.size:
-            return None
-        if self._is_moving.sum() > MAX_BLOCK_SIZE:
-            return None
-        return Blocks.single(self._is_moving, len(self._terms.rows))
+    _summaries: dict[Fit, PosteriorSummary] = field(default_factory=dict, init=False)
 
     @cached_property
-    def _is_moving(self) -> np.ndarray:
-        return moving_parameters(self._terms, self.problem.full, self.full.first.draws)
+    def _blocks(self) -> Blocks | None:
+        if self.problem.model.discrete.any() or not self.full.first.draws.size:
+            return None
+        is_moving = moving_parameters(self._terms, self.problem.full, self.full.first.draws)
+        if is_moving.sum() > MAX_BLOCK_SIZE:
+            return None
+        return Blocks.single(is_moving, len(self._terms.rows))
 
     def _may_serve(self, scorings: np.ndarray) -> np.ndarray:
         return np.ones(len(scorings), bool)
 
     def _task(self, fit: Fit, assignment: Assignment, scorings: np.ndarray) -> Task:
-        summary, blocks = self._summary(fit, assignment.blocks), assignment.blocks
+        blocks = assignment.blocks
+        if fit not in self._summaries:
+            self._summaries[fit] = PosteriorSummary(fit.kept_draws, blocks.of_parameter < 0)
+        summary, draws = self._summaries[fit], assignment.draws
         # Directions cost about four evaluations for each parameter of a block, and one inverse.
         # Draws share an anchor where that would otherwise cost more than their lines.
         size = blocks.largest
         anchor_cost = 4 * size + size**3 / 100 / (200 + len(self._terms.rows))
-        n_turns = turns(blocks.of_units(terms_of(self._terms, assignment.units))).max() + 1
-        affordable = len(assignment.draws) * n_turns * _EVALUATIONS_PER_LINE / anchor_cost
-        n_anchors = (
-            int(np.clip(affordable, 1, len(assignment.draws))) if summary.is_held.any() else 1
-        )
-        anchor_of_draw = np.arange(len(assignment.draws)) * n_anchors // len(assignment.draws)
-        anchors = [summary.anchor(assignment.draws[anchor_of_draw == i]) for i in range(n_anchors)]
+        lines_cost = len(draws) * self._n_turns(blocks, scorings) * _EVALUATIONS_PER_LINE
+        affordable = int(np.clip(lines_cost / anchor_cost, 1, len(draws)))
+        n_anchors = affordable if summary.is_held.any() else 1
+        anchor_of_draw = np.arange(len(draws)) * n_anchors // len(draws)
+        anchors = [summary.anchor(draws[anchor_of_draw == i]) for i in range(n_anchors)]
 
         pairs = self.full.checks.bounds
         pairs = pairs[np.isin(pairs[:, 0], scorings)]
@@ -284,16 +251,6 @@ class Integration(_Conditioning):
             bounds,
         )
 
-    @cached_property
-    def _summaries(self) -> dict[Fit, "_Summary"]:
-        return {}
-
-    def _summary(self, fit: Fit, blocks: Blocks) -> "_Summary":
-        if fit not in self._summaries:
-            assert fit.kept_draws is not None
-            self._summaries[fit] = _Summary(fit.kept_draws, blocks.of_parameter < 0)
-        return self._summaries[fit]
-
 
 class BlockIntegration(Integration):
     """Integrate within each unit's own block, such as its group's effects, all blocks at once."""
@@ -301,33 +258,13 @@ class BlockIntegration(Integration):
     # The blocks share each evaluation, so even 200 nodes for each draw cost little.
     _most_axes = 3
 
-    def _blocks(self, fit: Fit) -> Blocks | None:
+    @cached_property
+    def _blocks(self) -> Blocks | None:
         blocks = self.full.checks.blocks
         return blocks if blocks and blocks.largest <= MAX_BLOCK_SIZE else None
 
     def _may_serve(self, scorings: np.ndarray) -> np.ndarray:
         return ~self.full.checks.is_changed[scorings]
-
-
-class _Summary:
-    """A fit's means and scales, and the regression of its moving parameters on its held ones."""
-
-    def __init__(self, draws: np.ndarray, is_held: np.ndarray) -> None:
-        self.is_held, self._mean = is_held, draws.mean(axis=0)
-        self.scale = draws.std(axis=0)
-        self.scale[self.scale == 0] = 1
-        self._slopes = np.zeros((0, len(is_held)))
-        if 0 < is_held.sum() <= min(_MAX_REGRESSORS, len(draws) / 20):
-            held = (draws[:, is_held] - self._mean[is_held]) / self.scale[is_held]
-            self._slopes = np.linalg.pinv(held) @ draws
-
-    def anchor(self, draws: np.ndarray) -> np.ndarray:
-        """Return a typical point for some draws, from their held parameters alone."""
-        point, held = self._mean.copy(), draws[:, self.is_held].mean(axis=0)
-        if len(self._slopes):
-            point += (held - self._mean[self.is_held]) / self.scale[self.is_held] @ self._slopes
-        point[self.is_held] = held
-        return point
 
 
 def _neighbours_together(points: np.ndarray) -> np.ndarray:

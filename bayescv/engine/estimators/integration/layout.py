@@ -81,15 +81,16 @@ class Layout:
         self.model, self.assignment = model, assignment
         self.terms: Terms = model.terms
         self.own_terms = terms_of(self.terms, assignment.units)
+        blocks = assignment.blocks
         used, self.block = np.unique(
-            assignment.blocks.of_units(self.own_terms), return_inverse=True
+            blocks.of_units(self.terms, assignment.units), return_inverse=True
         )
-        self.members, self.turn = assignment.blocks.members(used), turns(self.block)
+        self.members = blocks.members(used)
+        by_block, self.turn = Ragged.grouping(self.block, len(used)), np.empty_like(self.block)
+        self.turn[by_block.values] = np.arange(len(self.block)) - by_block.offsets[by_block.owners]
         self.weights = self.terms.weights(assignment.target)
-        inside = np.flatnonzero(np.isin(assignment.blocks.of_term, used) & (self.weights > 0))
-        listed = Ragged.grouping(
-            np.searchsorted(used, assignment.blocks.of_term[inside]), len(used)
-        )
+        inside = np.flatnonzero(np.isin(blocks.of_term, used) & (self.weights > 0))
+        listed = Ragged.grouping(np.searchsorted(used, blocks.of_term[inside]), len(used))
         self.block_terms = Ragged(inside[listed.values], listed.offsets)
 
     @cached_property
@@ -107,10 +108,8 @@ class Layout:
 
     def block_sums(self, values: np.ndarray) -> np.ndarray:
         """Sum values of ``columns`` within each block, under the weights."""
-        inside, weights = (
-            values[:, : len(self.block_terms.values)],
-            self.weights[self.block_terms.values],
-        )
+        weights = self.weights[self.block_terms.values]
+        inside = values[:, : len(weights)]
         inside = inside if (weights == 1).all() else inside * weights
         # Each block has a term, since every parameter has a prior.
         return np.add.reduceat(inside, self.block_terms.offsets[:-1], axis=1)
@@ -148,11 +147,3 @@ class Layout:
             found = self.model.forecast(points, target, rows, assignment.repeats, seed)
             by_turn.append([replace(forecast, unit=units[forecast.unit]) for forecast in found])
         return tuple(Forecast.of_all_units(each) for each in zip(*by_turn, strict=True))
-
-
-def turns(blocks: np.ndarray) -> np.ndarray:
-    """Return each unit's position among the units of its block."""
-    listed = Ragged.grouping(blocks, blocks.max() + 1)
-    found = np.empty(len(blocks), int)
-    found[listed.values] = np.arange(len(blocks)) - listed.offsets[listed.owners]
-    return found

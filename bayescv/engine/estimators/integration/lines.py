@@ -72,12 +72,8 @@ class IntegrationTask:
         shape = len(assignment.draws), len(assignment.units)
         is_served = is_axis.any(axis=1).reshape(shape) & self._crosses_bounds(layout, directions)
         with np.errstate(invalid="ignore"):
-            ratios = [
-                np.where(
-                    is_served, (each.log_integral - fitted.log_integral).reshape(shape), np.nan
-                )
-                for each in (without, with_score)
-            ]
+            ratios = np.stack([without.log_integral, with_score.log_integral]) - fitted.log_integral
+        ratios = np.where(is_served, ratios.reshape(2, *shape), np.nan)
         if not assignment.picks:
             return Ratios(ratios[0], ratios[1], ())
         nodes = without.resample(layout.levels(rng).reshape(-1, assignment.picks))

@@ -92,9 +92,7 @@ class SummationTask:
 
         def shifts_of(units: np.ndarray) -> np.ndarray:
             blocks = layout.block[units]
-            drawn = np.column_stack([assignment.draws, np.zeros(len(assignment.draws))])[
-                :, layout.members[blocks]
-            ]
+            drawn = np.pad(assignment.draws, [(0, 0), (0, 1)])[:, layout.members[blocks]]
             return joint[picked[:, units].swapaxes(1, 2), blocks] - drawn[:, None]
 
         return Ratios(ratios[0], ratios[1], layout.forecast(shifts_of))
