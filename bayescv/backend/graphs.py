@@ -1,9 +1,10 @@
-"""Detach a model's symbolic expressions from the model, which is only ever read."""
+"""Detach expressions from a model, which is only ever read, then inspect and evaluate them."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -32,8 +33,12 @@ from pytensor.xtensor.basic import xtensor_from_tensor
 from pytensor.xtensor.random.type import XRandomGeneratorType, rng_to_xrng
 from pytensor.xtensor.type import XTensorType
 
+from bayescv.errors import BayesCVError
+
 # PyTensor's configuration is global, and its functions keep state between calls.
 GRAPH_LOCK = threading.RLock()
+
+Function = Callable[..., list[np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,18 +97,42 @@ class Inputs:
         """Cut a flat vector into a value for each parameter."""
         return [vector[p.span].reshape(p.shape).astype(p.symbol.dtype) for p in self.parameters]
 
+    def shifted(self, shift: float | np.ndarray) -> np.ndarray:
+        """Return the initial point, with its continuous parameters moved."""
+        return self.initial + shift * ~self.discrete
+
+    def function(self, expressions: Sequence[Variable], *extra: Variable) -> Function:
+        """Make expressions a function of a flat vector, and of values for any extra symbols."""
+        symbols = [*self.symbols, *self.data.values(), *extra]
+        return partial(self._run, Interpreted(symbols, expressions))
+
+    def _run(self, function: Function, point: np.ndarray, *extra: np.ndarray) -> list[np.ndarray]:
+        return function(*self.split(point), *self.values({}), *extra)
+
     def evaluate(
         self, expressions: Sequence[Variable], point: np.ndarray | None = None
     ) -> list[np.ndarray]:
         """Evaluate expressions once, by default at the initial point, without compiling them."""
-        function = Interpreted([*self.symbols, *self.data.values()], expressions)
-        return function(*self.split(self.initial if point is None else point), *self.values({}))
+        if not expressions:
+            return []
+        return self.function(expressions)(self.initial if point is None else point)
+
+    def array_of(self, variable: Variable) -> np.ndarray | None:
+        """Return the values of a constant array or a data symbol, and None for anything else."""
+        if is_array(variable):
+            return variable.data
+        return self.defaults[variable.name] if variable in self.data.values() else None
+
+    def arrays_in(self, expressions: Sequence[Variable]) -> dict[Variable, np.ndarray]:
+        """Collect the arrays of more than one number that some expressions read."""
+        leaves = {leaf: self.array_of(leaf) for leaf in graph_inputs(expressions)}
+        return {leaf: a for leaf, a in leaves.items() if a is not None and a.size > 1}
 
     def shape_of(self, expression: Variable) -> tuple[int, ...]:
         """Find the shape of an expression without drawing from it."""
         shape = expression.type.shape
         if None in shape:
-            graph = FunctionGraph(outputs=clone_replace([expression.shape]), clone=False)
+            graph = editable([expression.shape])
             graph.attach_feature(ShapeFeature())
             (shape,) = self.evaluate(rewrite_graph(graph, include=["canonicalize"]).outputs)
         return tuple(map(int, shape))
@@ -122,11 +151,7 @@ class Inputs:
 
     def varying(self, expression: Variable) -> set[Variable]:
         """Return the parts of an expression that depend on the parameters."""
-        varying = set(self.symbols)
-        for node in toposort([expression]):
-            if not varying.isdisjoint(node.inputs):
-                varying.update(node.outputs)
-        return varying
+        return dependents([expression], self.symbols)
 
 
 @contextmanager
@@ -134,6 +159,22 @@ def interpreting() -> Iterator[None]:
     """Run graphs in Python. With no C compiler named, those nested in an operation are too."""
     with GRAPH_LOCK, pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
         yield
+
+
+@contextmanager
+def running_the_model(purpose: str, advice: str = "model.debug() may show where") -> Iterator[None]:
+    """Refuse a model that fails while being run. ``purpose`` completes "asked to ..."."""
+    try:
+        yield
+    except (BayesCVError, MemoryError):
+        raise
+    except Exception as error:
+        # PyTensor appends a page about the node that failed.
+        cause = str(error).strip().partition("\n")[0]
+        raise BayesCVError(
+            f"The model itself fails when asked to {purpose} ({type(error).__name__}: {cause}). "
+            f"It cannot be fitted until that is corrected; {advice}."
+        ) from error
 
 
 class Interpreted:
@@ -256,6 +297,25 @@ def is_array(variable: Variable) -> bool:
 def is_generator(variable: Variable) -> bool:
     """Say whether a variable is a random number generator."""
     return isinstance(variable.type, RandomType)
+
+
+def is_random(*expressions: Variable) -> bool:
+    """Say whether evaluating some expressions draws random numbers."""
+    return any(map(is_generator, graph_inputs(expressions)))
+
+
+def dependents(expressions: Sequence[Variable], roots: Collection[Variable]) -> set[Variable]:
+    """Return the roots, and the parts of some expressions that depend on them."""
+    found = set(roots)
+    for node in toposort(expressions):
+        if not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found
+
+
+def editable(expressions: Sequence[Variable]) -> FunctionGraph:
+    """Copy expressions, keeping their inputs, into a graph whose parts can be replaced."""
+    return FunctionGraph(outputs=clone_replace(list(expressions)), clone=False)
 
 
 def has_loop(expressions: Sequence[Variable]) -> bool:

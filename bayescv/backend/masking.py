@@ -11,17 +11,17 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.gradient import zero_grad
-from pytensor.graph import FunctionGraph, Variable, clone_replace
+from pytensor.graph import Variable
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import All
 
-from bayescv.backend.graphs import Inputs, rewritten
+from bayescv.backend.graphs import Inputs, editable, rewritten
 
 
 def unchecked(expressions: Sequence[Variable]) -> list[Variable]:
     """Remove the parameter checks, which turn NaN into -inf and so hide it."""
-    graph = FunctionGraph(outputs=clone_replace(list(expressions)), clone=False)
+    graph = editable(expressions)
     for node in graph.toposort():
         if isinstance(node.op, CheckParameterValue):
             graph.replace(node.outputs[0], node.inputs[0])
@@ -30,10 +30,8 @@ def unchecked(expressions: Sequence[Variable]) -> list[Variable]:
 
 def checked_by_element(expressions: Sequence[Variable], inputs: Inputs) -> list[Variable]:
     """Make an invalid parameter give -inf for its own elements alone."""
-    graph = FunctionGraph(outputs=clone_replace(list(expressions)), clone=False)
+    graph = editable(expressions)
     checks = [node for node in graph.toposort() if isinstance(node.op, CheckParameterValue)]
-    if not checks:
-        return graph.outputs
     parts = [part for node in checks for part in (node.inputs[0], *_conditions(node.inputs[1:]))]
     shapes = iter(inputs.evaluate(unchecked([part.shape for part in parts])))
     for node in checks:
@@ -58,7 +56,7 @@ def _conditions(reduced: Sequence[Variable]) -> Iterator[Variable]:
 
 
 def _aligned(condition: Variable, shape: tuple[int, ...], target: tuple[int, ...]) -> Variable:
-    """Reduce a condition until it broadcasts against a density. AtDraws axes come first."""
+    """Reduce a condition until it broadcasts against a density. The rows' axes come first."""
     leading = shape[: len(target)]
     if any(n not in (1, m) for n, m in zip(leading[::-1], target[::-1], strict=False)):
         return condition.all()

@@ -4,16 +4,17 @@ First find which rows read which responses: exactly inside the graph (``graph``)
 for columns that were made outside it (``columns``). Then see what the design allows (``designs``).
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+from pytensor.graph import Variable
 
 from bayescv.backend.leaks.columns import ColumnTest
 from bayescv.backend.leaks.designs import check_leaks, held_together, known_rows
-from bayescv.backend.leaks.graph import Copies, predictions_of, prior_reads, reads_in_graph
+from bayescv.backend.leaks.graph import predictions_of, prior_reads, reads_in_graph
 from bayescv.backend.leaks.inputs import Input, outside_columns
-from bayescv.backend.leaks.responses import Source, data_in, find_copies, find_sources
+from bayescv.backend.leaks.responses import Copies, Source, find_copies, find_sources
 from bayescv.backend.likelihoods import Autoregressive, Likelihood, Part
 from bayescv.backend.reading.assembly import Assembly
 from bayescv.errors import BayesCVError
@@ -132,15 +133,15 @@ class _Search:
         """Yield the ways in which each term reads each response."""
         inputs, parts = self.assembly.detach.inputs, self.assembly.parts
         graphs = [g for p in parts for g in (p.term.density, p.term.distribution) if g is not None]
-        arrays = data_in([*graphs, self.assembly.prior], inputs)
+        arrays = inputs.arrays_in([*graphs, self.assembly.prior])
         made, feature = self.made, "A feature that the function computes reads the response"
         if made.reads:
             yield _Finding(made.reads(self.time, self.groups), feature, made.advice)
         own_rows = {inputs.data[name]: rows for name, rows in made.own.items()}
         for source in find_sources(parts, inputs, may_guess=not self.candidate.exogenous):
-            copies, own = find_copies(source, arrays, inputs), data_in([source.value], inputs)
+            copies, own = find_copies(source, arrays, inputs), inputs.arrays_in([source.value])
             for part in parts:
-                is_sure = not own.keys().isdisjoint(data_in(predictions_of(part, inputs), inputs))
+                is_sure = not own.keys().isdisjoint(inputs.arrays_in(predictions_of(part, inputs)))
                 subject = f"The model of {part.term.name!r} reads values of {source.name!r}"
                 yield _Finding(self._measured(part, source, copies, is_sure), subject)
                 if own_rows and sum(each.term.value is not None for each in parts) == 1:
@@ -173,23 +174,20 @@ class _Search:
         else:
             _, own, theirs = np.intersect1d(part.rows, source.rows, return_indices=True)
         rows, inputs = part.rows[own], self.assembly.detach.inputs
+        if not len(rows):
+            return
         graphs = [part.term.density, self.assembly.prior]
-        arrays, observed = data_in(graphs, inputs), data_in([source.value], inputs)
+        arrays, observed = inputs.arrays_in(graphs), inputs.arrays_in([source.value])
         # Bambi's own columns cannot be told from those that a function added, but its arrays can.
         model = None if self.made.cells else self.candidate.model
         columns, groupings = outside_columns(part, arrays, graphs, model)
         columns = [column for column in columns if not self._is_made(column)]
         groups = None if self.groups is None else self.groups[rows]
-        for y in source.y[theirs].T if len(rows) else ():
+        for y in source.y[theirs].T:
             test = ColumnTest(y, self.time[rows], groups, [each[own] for each in groupings])
             for column in columns:
-                if column.array in copies and (
-                    column.cells is None
-                    or (
-                        column.array in observed and copies[column.array].flat[column.cells[0]] >= 0
-                    )
-                ):
-                    continue  # This is the response itself, whose use has been measured.
+                if _is_response(column, copies, observed):
+                    continue  # Its use has been measured.
                 if not (match := test(column.values[own])):
                     continue
                 reads = rows[match.reads]
@@ -198,15 +196,25 @@ class _Search:
                     at = np.full(arrays[column.array].shape, -1)
                     at.flat[column.cells[own]] = rows
                     # PyMC may have cast the array for the log density, but not for the draws.
-                    drawn = data_in(predictions_of(part, inputs), inputs).items()
+                    drawn = inputs.arrays_in(predictions_of(part, inputs)).items()
                     same = [v for v, a in drawn if np.array_equal(a, arrays[column.array])]
                     twins = dict.fromkeys([column.array, *same], at)
                     reads = self._measured(part, source, twins, True, _IF_INFERRED)
                 elif match.is_own_copy and part.term.name != source.name:
-                    continue
+                    continue  # A term may read another response of its own row.
                 name = f"The input {column.name!r}" if column.name else "An input of the model"
-                subject = f"{name} {'is' if match.is_sure else 'may be'} {match.form} of "
-                if match.is_sure or len(reads) or not match.is_own_copy:
-                    yield _Finding(
-                        reads if match.is_sure else None, f"{subject}{source.name!r}", _IF_INFERRED
-                    )
+                if match.is_sure:
+                    subject = f"{name} is {match.form} of {source.name!r}"
+                    yield _Finding(reads, subject, _IF_INFERRED)
+                elif len(reads) or not match.is_own_copy:
+                    subject = f"{name} may be {match.form} of {source.name!r}"
+                    yield _Finding(None, subject, _IF_INFERRED)
+
+
+def _is_response(column: Input, copies: Copies, observed: Collection[Variable]) -> bool:
+    """Say whether a column is a known copy of the response. ``observed`` are its own arrays."""
+    if column.array not in copies:
+        return False
+    if column.cells is None:
+        return True
+    return column.array in observed and copies[column.array].flat[column.cells[0]] >= 0

@@ -5,7 +5,7 @@ not, however well it predicts. Everything here works on plain arrays.
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -115,16 +115,19 @@ class ColumnTest:
         def roughness(k: int) -> float:
             return np.nanmean(np.abs(blanked[k:] - blanked[:-k]))
 
+        def best_two(score: Callable[[int], float]) -> list[int]:
+            return sorted(divisors, key=score)[::-1][:2]
+
         # A running mean moves least along its own series.
         if (k := min([1, *divisors], key=roughness)) > 1 and 0 < roughness(k) < 0.8 * roughness(1):
             yield k, True
         # Both scores are about standard normal where there is no such panel.
-        yield from ((k, True) for k in sorted(divisors, key=follows)[:-3:-1] if follows(k) > 3.5)
+        yield from ((k, True) for k in best_two(follows) if follows(k) > 3.5)
         if divisors and whole.is_related(values):
             design = np.nan_to_num(np.column_stack([x[:-1], y[:-1], y[1:], np.ones(len(x) - 1)]))
             errors = x[1:] - design @ np.linalg.lstsq(design, np.nan_to_num(x[1:]))[0]
             sizes = (np.argsort(np.argsort(np.abs(errors))) + 0.5) / len(errors)
-            yield from ((k, False) for k in sorted(divisors, key=jumps)[:-3:-1] if jumps(k) > 1.5)
+            yield from ((k, False) for k in best_two(jumps) if jumps(k) > 1.5)
 
     def _within_groups(self, match: Match) -> Match:
         """Drop the few pairs that join two groups, which equal values give by accident."""

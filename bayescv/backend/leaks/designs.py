@@ -38,7 +38,7 @@ def check_leaks(
     def refusal(reason: str) -> BayesCVError:
         return BayesCVError(f"{subject}, so {reason} {advice}".rstrip())
 
-    if (circular := np.intersect1d(circular_rows(reads), plan.scored.values)).size:
+    if (circular := np.intersect1d(_circular_rows(reads), plan.scored.values)).size:
         raise refusal(
             f"the response at position {circular[0]} reaches its own prediction, directly or "
             "through rows that read each other. No design can hold it out. Let each row read only "
@@ -75,7 +75,7 @@ def check_leaks(
     return reads_held_out
 
 
-def circular_rows(reads: np.ndarray) -> np.ndarray:
+def _circular_rows(reads: np.ndarray) -> np.ndarray:
     """Return the rows that read themselves, perhaps through others.
 
     Without such rows, the terms of a unit multiply to its joint density by the chain rule.

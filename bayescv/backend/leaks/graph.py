@@ -1,6 +1,7 @@
 """Measure which rows read which responses inside the model's graph."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
@@ -9,43 +10,34 @@ from pytensor.graph import Variable, ancestors, clone_replace, graph_inputs
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.elemwise import Elemwise
 
-from bayescv.backend.graphs import Inputs, Interpreted, has_loop, is_generator
-from bayescv.backend.leaks.responses import altered, data_in, dependents, frozen_summaries
+from bayescv.backend.graphs import Inputs, dependents, has_loop, is_random
+from bayescv.backend.leaks.responses import Copies, altered, frozen_summaries
 from bayescv.backend.leaks.tracing import trace_reads
 from bayescv.backend.likelihoods import Part
 from bayescv.backend.masking import unchecked
 from bayescv.backend.reading.terms import Structure
 
-Copies = dict[Variable, np.ndarray]
-"""For each array that holds a response, the row of each of its cells, or -1."""
 
-
-class Changes:
+class _Changes:
     """Evaluates expressions with some rows' responses changed, wherever they occur."""
 
     def __init__(self, expressions: Sequence[Variable], copies: Copies, inputs: Inputs) -> None:
         expressions = frozen_summaries(unchecked(expressions), inputs, copies, of_few_rows=False)
-        arrays = data_in(list(copies), inputs)
+        arrays = inputs.arrays_in(list(copies))
         self._copies = [(arrays[v], altered(arrays[v], at >= 0), at) for v, at in copies.items()]
-        # At the initial point many coefficients are zero, which would hide what they multiply.
-        jitter = np.random.default_rng(0).uniform(0.1, 0.3, len(inputs.initial))
-        point = np.where(inputs.discrete, np.maximum(inputs.initial, 1), inputs.initial + jitter)
         symbols = {leaf: leaf.type() for leaf in copies}
-        self._function = Interpreted(
-            [*symbols.values(), *inputs.symbols, *inputs.data.values()],
-            clone_replace(expressions, symbols),
-        )
-        self._rest = [*inputs.split(point), *inputs.values({})]
-        originals = [array for array, _, _ in self._copies]
+        self._function = inputs.function(clone_replace(expressions, symbols), *symbols.values())
+        # At the initial point many parameters are zero, which would hide what they multiply. An
+        # integer is raised to 1, unless that is outside its range.
+        jittered = inputs.shifted(np.random.default_rng(0).uniform(0.1, 0.3, len(inputs.initial)))
+        self._point = np.where(inputs.discrete, np.maximum(jittered, 1), jittered)
+        originals = [arrays[leaf] for leaf in copies]
         try:
-            self.base = self._function(*originals, *self._rest)
+            self._base = self._function(self._point, *originals)
         except IndexError:
-            self.base = [np.array(np.nan)]
-        if inputs.discrete.any() and not all(np.isfinite(each).all() for each in self.base):
-            self._rest[: len(inputs.symbols)] = inputs.split(
-                inputs.initial + jitter * ~inputs.discrete
-            )
-            self.base = self._function(*originals, *self._rest)
+            self._base = [np.array(np.nan)]
+        if inputs.discrete.any() and not all(np.isfinite(each).all() for each in self._base):
+            self._point, self._base = jittered, self._function(jittered, *originals)
 
     def moved(self, changed: np.ndarray) -> list[np.ndarray]:
         """Flag the values of each expression that move when a mask of rows is changed."""
@@ -54,7 +46,7 @@ class Changes:
         return [
             # A value that is added and taken away again leaves rounding error behind.
             ~np.isclose(new, old, rtol=1e-10, atol=1e-12, equal_nan=True)
-            for new, old in zip(self._function(*arrays, *self._rest), self.base, strict=True)
+            for new, old in zip(self._function(self._point, *arrays), self._base, strict=True)
         ]
 
 
@@ -77,37 +69,32 @@ def reads_in_graph(
     """
     term, n = part.term, len(time)
     predictions = [v for v in predictions_of(part, inputs) if _reads(v, copies)]
-    is_pointwise = term.structure is Structure.INDEPENDENT
     # PyMC folds constants in a log density, which can hide a copy that the parameters still show.
-    watched = [term.density] * is_pointwise
-    if not is_pointwise or not (has_loop(watched) and _reads_all(term.density, copies)):
-        watched += predictions
-    pairs = [np.empty((0, 2), int)]
+    # Watching both costs a second run of any loop, which is spared if no copy is hidden.
+    if term.structure is not Structure.INDEPENDENT:
+        watched = predictions
+    elif has_loop([term.density]) and copies.keys() <= set(graph_inputs([term.density])):
+        watched = [term.density]
+    else:
+        watched = [term.density, *predictions]
+    pairs = np.empty((0, 2), int)
 
-    def rows_moved(changes: Changes, changed: np.ndarray) -> np.ndarray:
+    def rows_moved(changes: _Changes, changed: np.ndarray) -> np.ndarray:
         moved = np.zeros(n, bool)
         for flags in changes.moved(changed):
             moved[part.rows[_by_element(flags, part)]] = True
         return moved
 
     if not all(_stays_in_its_row(each, copies, part) for each in watched):
-        changes = Changes(watched, copies, inputs)
-        pairs.append(
-            trace_reads(
-                lambda changed: rows_moved(changes, changed),
-                time,
-                groups,
-                is_costly=has_loop(watched),
-            )
-        )
-    if predictions and (is_sure or len(pairs[-1])) and is_own:
-        changes = Changes(predictions, copies, inputs)
+        probe = partial(rows_moved, _Changes(watched, copies, inputs))
+        pairs = trace_reads(probe, time, groups, is_costly=has_loop(watched))
+    if is_own and predictions and (is_sure or len(pairs)):
+        changes = _Changes(predictions, copies, inputs)
         shown = np.linspace(0, len(part.rows) - 1, 3 if has_loop(predictions) else 12).astype(int)
-        own = [row for row in part.rows[shown[1:]] if rows_moved(changes, np.arange(n) == row)[row]]
-        if own:
+        if any(rows_moved(changes, np.arange(n) == row)[row] for row in part.rows[shown[1:]]):
             # What holds for these rows is taken to hold for all, so that every design is refused.
-            pairs.append(np.column_stack([part.rows, part.rows]))
-    return np.concatenate(pairs)
+            return np.concatenate([pairs, np.column_stack([part.rows, part.rows])])
+    return pairs
 
 
 def prior_reads(prior: Variable, copies: Copies, inputs: Inputs, n_rows: int) -> bool:
@@ -118,7 +105,7 @@ def prior_reads(prior: Variable, copies: Copies, inputs: Inputs, n_rows: int) ->
     (prior,) = frozen_summaries([prior], inputs, copies)
     if not _reads(prior, copies):
         return False
-    return bool(Changes([prior], copies, inputs).moved(np.ones(n_rows, bool))[0])
+    return bool(_Changes([prior], copies, inputs).moved(np.ones(n_rows, bool))[0])
 
 
 def predictions_of(part: Part, inputs: Inputs) -> list[Variable]:
@@ -133,7 +120,7 @@ def predictions_of(part: Part, inputs: Inputs) -> list[Variable]:
 
 
 def _parameters(variable: Variable) -> Iterator[Variable]:
-    if not any(map(is_generator, graph_inputs([variable]))):
+    if not is_random(variable):
         if isinstance(variable.type, pt.TensorType) and "float" in variable.dtype:
             yield variable
     elif node := variable.owner:
@@ -150,10 +137,6 @@ def _parameters(variable: Variable) -> Iterator[Variable]:
 
 def _reads(expression: Variable, arrays: Copies) -> bool:
     return any(leaf in arrays for leaf in graph_inputs([expression]))
-
-
-def _reads_all(expression: Variable, arrays: Copies) -> bool:
-    return set(graph_inputs([expression])).issuperset(arrays)
 
 
 def _stays_in_its_row(expression: Variable, copies: Copies, part: Part) -> bool:

@@ -50,7 +50,7 @@ def outside_columns(
         if array.ndim == 1 and n / 2 < len(flat) < n and array.dtype.kind == "f":
             # A lag has no value for the first rows, which the graph then fills in.
             columns.append(Input(leaf.name, np.append(np.full(n - len(flat), np.nan), flat), leaf))
-        for cells in _by_element(np.arange(array.size).reshape(array.shape), part):
+        for cells in _as_columns(np.arange(array.size).reshape(array.shape), part):
             if leaf in indices and array.dtype.kind in "iu":
                 groupings.insert(0, flat[cells])
             # An index is a column too: a Markov chain picks its probabilities by the last state.
@@ -72,7 +72,7 @@ def _indices(graphs: Sequence[Variable]) -> list[Variable]:
     return [v for node in nodes if isinstance(node.op, picks) for v in node.inputs[1:]]
 
 
-def _by_element(array: np.ndarray, part: Part) -> Iterator[np.ndarray]:
+def _as_columns(array: np.ndarray, part: Part) -> Iterator[np.ndarray]:
     """Cut an array into columns."""
     shape, cells = part.term.shape, part.term.cells
     whole = int(np.prod(shape))
@@ -100,7 +100,9 @@ def _bambi_columns(model: Any, part: Part) -> Iterator[tuple[str, np.ndarray]]:
     used = {name for each in [main, *others] for term in each.terms for name in term.var_names}
     frame = model.data[[name for name in model.data if name in used | main.var_names]]
     frame = frame if len(frame) == part.term.shape[0] else frame.dropna()
-    for name in frame if (len(frame),) == part.term.shape else ():
+    if (len(frame),) != part.term.shape:
+        return
+    for name in frame:
         if name in used:
             values = frame[name].to_numpy()
             is_number = pd.api.types.is_numeric_dtype(frame[name]) and values.dtype.kind in "biuf"

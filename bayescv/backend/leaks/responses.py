@@ -6,20 +6,23 @@ from itertools import permutations, product
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Variable, ancestors, clone_replace, graph_inputs
+from pytensor.graph import Variable, ancestors, clone_replace
 from pytensor.graph.traversal import toposort
 from pytensor.scalar import Sub
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.sort import SortOp
 
-from bayescv.backend.graphs import Inputs, Interpreted, is_array
+from bayescv.backend.graphs import Inputs, dependents
 from bayescv.backend.likelihoods import Part
 
 # A shorter array, or one with fewer changes, can equal a stretch of a discrete response by chance.
 _MIN_SLICE = 12
 # This many places are tried as the start of a slice, which bounds the work on long series.
 _MAX_STARTS = 50
+
+Copies = dict[Variable, np.ndarray]
+"""For each array that holds a response, the row of each of its cells, or -1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,22 +44,6 @@ class Source:
     value: Variable
 
 
-def data_in(expressions: Sequence[Variable], inputs: Inputs) -> dict[Variable, np.ndarray]:
-    """Collect the numeric arrays that some expressions read."""
-    data = {inputs.data[name]: value for name, value in inputs.defaults.items()}
-    leaves = {v: v.data if is_array(v) else data.get(v) for v in graph_inputs(expressions)}
-    return {v: a for v, a in leaves.items() if a is not None and a.size > 1}
-
-
-def dependents(expressions: Sequence[Variable], roots: Collection[Variable]) -> set[Variable]:
-    """Return the roots, and the parts of some expressions that depend on them."""
-    found = set(roots)
-    for node in toposort(expressions):
-        if not found.isdisjoint(node.inputs):
-            found.update(node.outputs)
-    return found
-
-
 def frozen_summaries(
     expressions: Sequence[Variable],
     inputs: Inputs,
@@ -71,7 +58,7 @@ def frozen_summaries(
     """
     fixed = dependents(expressions, arrays) - dependents(expressions, inputs.symbols)
     if not of_few_rows:
-        half = min(array.size for array in data_in(list(arrays), inputs).values()) / 2
+        half = min(array.size for array in inputs.arrays_in(list(arrays)).values()) / 2
         pooled = [
             v
             for v in fixed
@@ -85,7 +72,7 @@ def frozen_summaries(
         for v in ancestors(expressions)
         if v in fixed and v.owner and all(getattr(v, "broadcastable", [False]))
     ]
-    values = inputs.evaluate(summaries) if summaries else []
+    values = inputs.evaluate(summaries)
     return clone_replace(expressions, dict(zip(summaries, map(pt.constant, values), strict=True)))
 
 
@@ -107,7 +94,7 @@ def _in_potential(part: Part, inputs: Inputs) -> Iterator[Source]:
     an expression that already holds both parameters and data.
     """
     density, n = part.term.density, len(part.rows)
-    arrays = [v for v, a in data_in([density], inputs).items() if a.size >= n]
+    arrays = [v for v, a in inputs.arrays_in([density]).items() if a.size >= n]
     varying, from_data = inputs.varying(density), dependents([density], arrays)
     numeric = dependents([density], [v for v in arrays if "float" in v.dtype])
     found = []
@@ -119,22 +106,17 @@ def _in_potential(part: Part, inputs: Inputs) -> Iterator[Source]:
                 found += [v for v in node.inputs if v in from_data and v not in varying]
     found = list(dict.fromkeys(found))[:3]
     seen: list[np.ndarray] = []
-    for value, y in zip(found, inputs.evaluate(found) if found else [], strict=True):
+    for value, y in zip(found, inputs.evaluate(found), strict=True):
         is_by_row = y.size == n or (y.ndim == 1 and n < y.size <= 2 * n)
-        if (
-            is_by_row
-            and np.isfinite(y).all()
-            and not any(np.array_equal(y, other) for other in seen)
-        ):
+        is_new = not any(np.array_equal(y, other) for other in seen)
+        if is_by_row and is_new and np.isfinite(y).all():
             seen.append(y)
             yield Source(part.term.name, part.rows, y.reshape(-1, 1)[-n:].astype(float), value)
 
 
-def find_copies(
-    source: Source, arrays: dict[Variable, np.ndarray], inputs: Inputs
-) -> dict[Variable, np.ndarray]:
-    """Find the arrays that hold a response. Give the row of each of their cells, or -1."""
-    own = data_in([source.value], inputs)
+def find_copies(source: Source, arrays: dict[Variable, np.ndarray], inputs: Inputs) -> Copies:
+    """Find the arrays that hold a response."""
+    own = inputs.arrays_in([source.value])
     shape = (own[source.value] if source.value in own else inputs.evaluate([source.value])[0]).shape
     flat = np.repeat(source.rows, source.y.shape[1])
     rows = np.append(np.full(max(int(np.prod(shape)) - len(flat), 0), -1), flat).reshape(shape)
@@ -159,29 +141,28 @@ def _feeding(
     """Find the row whose observed value each cell of an array becomes, by slicing or scaling."""
     if value is leaf:
         return rows
-    at = np.full(array.size, -1)
+    at = np.full(array.shape, -1)
     if array.size < rows.size or array.dtype == bool:
-        return at.reshape(array.shape)
+        return at
     symbol = leaf.type()
     (frozen,) = frozen_summaries([value], inputs, [leaf])
-    function = Interpreted([symbol, *inputs.data.values()], clone_replace([frozen], {leaf: symbol}))
+    function = inputs.function(clone_replace([frozen], {leaf: symbol}), symbol)
     index = np.arange(array.size).reshape(array.shape)
 
     def moved(changed: np.ndarray) -> np.ndarray:
-        new = function(np.where(changed, other, array), *inputs.values({}))[0]
-        return new != base
+        return function(inputs.initial, np.where(changed, other, array))[0] != base
 
     try:
-        base, other = function(array, *inputs.values({}))[0], altered(array, index >= 0)
+        base, other = function(inputs.initial, array)[0], altered(array, index >= 0)
         # The cells are changed by each binary digit of their position, which spells the position.
         digits = range(array.size.bit_length())
         cell = np.sum([moved((index >> digit) % 2 == 1) * 2**digit for digit in digits], axis=0)
         is_fed = moved(index >= 0) & (rows >= 0)
     except (IndexError, ValueError):  # The array holds positions or a mask, not responses.
-        return at.reshape(array.shape)
+        return at
     if cell.max() < array.size and len(np.unique(cell[is_fed])) == is_fed.sum():
-        at[cell[is_fed]] = rows[is_fed]
-    return at.reshape(array.shape)
+        at.flat[cell[is_fed]] = rows[is_fed]
+    return at
 
 
 def _within(array: np.ndarray, y: np.ndarray, rows: np.ndarray) -> np.ndarray | None:

@@ -104,7 +104,8 @@ class Series:
         for inner, outer in scales:
             if guess := _by_regression(values, y, inner, outer):
                 yield guess
-        likeliest = {(each.lag, each.scale): each for each in decaying[1::-1]}
+        # Of the two likeliest decaying means, the second is searched only if it starts elsewhere.
+        likeliest = {(each.lag, each.scale): each for each in reversed(decaying[:2])}
         for search, best in product((_by_tuning, _by_updating), reversed(likeliest.values())):
             # Other scales are worth a search only where the likeliest came near.
             if near := list(search(values, y, position, best)):

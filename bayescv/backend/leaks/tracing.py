@@ -59,10 +59,15 @@ def trace_reads(
         reader, source = pairs.T
         return pairs[~(halves[:, source] & ~halves[:, reader] & ~moved[:, reader]).any(axis=0)]
 
-    found, readers = [np.empty((0, 2), int)], np.flatnonzero(is_reader)
+    readers = np.flatnonzero(is_reader)
     # A half that moves a row holds a source, whose digit there differs from the row's own.
     differing = (moved[0::2] | moved[1::2]).T @ (1 << digits)
     spelled = agrees(readers, readers ^ differing[readers])
+    if not is_costly and _has_single_sources(spelled, moved_by, n):
+        return order[spelled]
+
+    # Follow a few sources, and try on every reader the distances at which they are read.
+    found = []
     distances: set[int] = set()
     for source in np.linspace(0, n - 1, 4 if is_costly else _FOLLOWED).astype(int)[1:-1] | 1:
         for row in [source - 1] if is_costly else [source - 1, source]:
@@ -70,18 +75,16 @@ def trace_reads(
             found.append(np.column_stack([row + ahead, np.full(len(ahead), row)]))
             distances.update([*ahead[ahead > 0][:1], *ahead[ahead < 0][-1:]])
     found += [agrees(readers, readers - distance) for distance in sorted(distances, key=abs)[:4]]
+    # Search for a source of a few of the readers that still have none.
     unexplained = np.setdiff1d(readers, np.concatenate(found)[:, 0])
-    if not is_costly and _has_single_sources(spelled, moved_by, n):
-        return order[spelled]
     for reader in unexplained[:: len(unexplained) // (1 if is_costly else _FOLLOWED) + 1]:
         half = halves[np.argmax(moved[:, reader])]
         source = _bisect(moved_by, reader, np.flatnonzero(half), n)
         back = [(source, reader)] if moved_by(index == reader)[source] else []
         found.append(np.array([(reader, source), *back]))
     # A row that reads its own group and also another is found by changing whole groups.
-    for digit, side in product(
-        range(int(codes.max()).bit_length())[: 1 if is_costly else None], (0, 1)
-    ):
+    group_digits = range(int(codes.max()).bit_length())
+    for digit, side in product(group_digits[:1] if is_costly else group_digits, (0, 1)):
         half = (codes[order] >> digit) % 2 == side
         if (crossing := np.flatnonzero(moved_by(half))).size:
             source = _bisect(moved_by, crossing[0], np.flatnonzero(half), n)

@@ -127,9 +127,7 @@ def _recurrence(term: Term) -> tuple[Variable, Variable, Variable, Variable]:
 
 
 def _project(
-    series: list[np.ndarray],
-    origin: int,
-    times: np.ndarray,
+    series: list[np.ndarray], origin: int, times: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Run the recurrence from the origin. Return the means, and the loadings on each noise."""
     y, drift, sigma, rho = series

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 
 from bayescv.backend.graphs import Inputs, Interpreted
 from bayescv.backend.reading.back_transform import BackTransform
-from bayescv.backend.reading.censoring import Censored
-from bayescv.backend.reading.families import Family
+from bayescv.backend.reading.families import Censored, Family
 from bayescv.backend.reading.terms import Term
 from bayescv.engine.protocol import Data, Densities, Forecast, Target
 from bayescv.records import Ragged, Response
@@ -137,6 +137,17 @@ def by_row(rows: np.ndarray, chosen: np.ndarray, n_rows: int) -> Ragged:
     """List the chosen elements of each row."""
     grouped = Ragged.grouping(rows[chosen], n_rows)
     return Ragged(np.flatnonzero(chosen)[grouped.values], grouped.offsets)
+
+
+def table_by_row(
+    rows: np.ndarray, values: np.ndarray, n_rows: int, filler: ArrayLike
+) -> np.ndarray:
+    """Set each row's values side by side, and pad the rows that have fewer than the most."""
+    grouped = Ragged.grouping(rows, n_rows)
+    table = np.full((n_rows, max(grouped.sizes.max(), 1), *values.shape[1:]), filler)
+    column = np.arange(len(rows)) - grouped.offsets[grouped.owners]
+    table[grouped.owners, column] = values[grouped.values]
+    return table
 
 
 def regroup(of_row: Ragged, units: Ragged) -> Ragged:

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import Variable, graph_inputs, vectorize_graph
+from pytensor.graph import Variable, vectorize_graph
 
-from bayescv.backend.graphs import Inputs, is_generator
+from bayescv.backend.graphs import Inputs, is_random
 from bayescv.backend.likelihoods.base import Part
 from bayescv.backend.masking import unchecked
 from bayescv.errors import BayesCVError
@@ -47,7 +47,7 @@ def _log_probability(part: Part, inputs: Inputs) -> Variable:
         below, through = (pm.logcdf(rv, edge, warn_rvs=False) for edge in (low, high))
     except NotImplementedError:
         below = through = rv
-    if any(map(is_generator, graph_inputs([through]))):
+    if is_random(through):
         raise BayesCVError(
             f"discretize=True needs the distribution function of {term.name!r}, which PyMC does "
             "not have. Write it as a CustomDist with logcdf=, or compare under loss='crps'."

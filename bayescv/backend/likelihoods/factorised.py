@@ -20,7 +20,7 @@ from bayescv.backend.masking import checked_by_element, weighted_sum
 from bayescv.engine.protocol import Data, Densities, Target
 from bayescv.records import Ragged
 
-_CHUNK = 4_000_000
+_CHUNK = 4_000_000  # Terms held at once while they are summed: 32 MB.
 
 
 class Factorised(Likelihood):
@@ -67,6 +67,7 @@ class Factorised(Likelihood):
     def evaluate(self, draws: np.ndarray, target: Target, units: Ragged) -> Densities:
         """Evaluate the densities, on the modelled scale."""
         scored, withheld = self.elements(units), regroup(self._withheld, units)
+        # The first two columns are the prior and the known likelihood, and the elements follow.
         columns = np.concatenate([[0, 1], 2 + scored.values, 2 + withheld.values])
         offsets = np.concatenate([[0, 1], 2 + scored.offsets])
         if withheld.values.size:

@@ -13,8 +13,9 @@ from bayescv.engine.protocol import Densities, Forecast, Target
 from bayescv.errors import BayesCVError
 from bayescv.records import Ragged
 
-MAX_LENGTH = 2_000
-_CHUNK = 2_000_000
+# Each gradient factorises the covariance, whose cost grows with the cube of its length.
+_MAX_LENGTH = 2_000
+_CHUNK = 2_000_000  # Entries of covariance matrices that are held at once: 16 MB.
 _LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
@@ -28,10 +29,10 @@ class Gaussian(Likelihood):
     def __init__(self, inputs: Inputs, part: Part, n_rows: int, prior: Variable) -> None:
         super().__init__(inputs, [part], n_rows)
         term = part.term
-        if len(term.cells) > MAX_LENGTH:
+        if len(term.cells) > _MAX_LENGTH:
             raise BayesCVError(
                 f"{term.name!r} is one normal vector of {len(term.cells):,} values; the limit is "
-                f"{MAX_LENGTH:,}. Use a basis-function form, such as pm.gp.HSGP."
+                f"{_MAX_LENGTH:,}. Use a basis-function form, such as pm.gp.HSGP."
             )
         assert term.distribution is not None
         assert part.family is not None
@@ -80,6 +81,7 @@ def _conditionals(
     sign, log_det = np.linalg.slogdet(cov[:, known[:, None], known])
     cov[sign <= 0], residual[~usable | (sign <= 0)] = np.eye(cov.shape[-1]), np.nan
     precision = np.linalg.inv(cov[:, known[:, None], known])
+    # Dividing this by the precision gives the error of predicting known values from the others.
     pull = np.einsum("sij,sj->si", precision, residual[:, known])
     total = -0.5 * ((pull * residual[:, known]).sum(1) + log_det) - len(known) * _LOG_ROOT_TWO_PI
 

@@ -7,7 +7,7 @@ import numpy as np
 from pytensor.graph import Variable
 
 from bayescv.backend.graphs import Inputs
-from bayescv.backend.likelihoods.base import Part, regroup
+from bayescv.backend.likelihoods.base import Part, regroup, table_by_row
 from bayescv.backend.likelihoods.factorised import Factorised
 from bayescv.backend.likelihoods.predictors import Predictor, make_predictor
 from bayescv.engine.protocol import Data, Forecast, Target
@@ -27,18 +27,13 @@ class Independent(Factorised):
     ) -> None:
         densities = [part.term.density for part in parts]
         super().__init__(inputs, parts, n_rows, prior, prior_terms, densities)
-        potential = next(
-            (part.term.name for part in parts if part.is_scored and not part.family), None
-        )
-        refusal = potential and (
-            f"Part of the likelihood is in the Potential {potential!r}, so the distribution of the "
-            "observed variable is not the model's prediction."
-        )
-        predictors = [
-            make_predictor(part, inputs, refusal)
-            for part in parts
-            if part.family and part.is_scored
-        ]
+        scored, refusal = [part for part in parts if part.is_scored], None
+        if potentials := [part.term.name for part in scored if not part.family]:
+            refusal = (
+                f"Part of the likelihood is in the Potential {potentials[0]!r}, so the "
+                "distribution of the observed variable is not the model's prediction."
+            )
+        predictors = [make_predictor(part, inputs, refusal) for part in scored if part.family]
         groups = [predictors] if _are_pieces(predictors) else [[each] for each in predictors]
         self._whole = [_WholeResponse(group, n_rows) for group in groups]
         self.responses = tuple(each.response for each in self._whole)
@@ -74,9 +69,8 @@ class _WholeResponse:
         chosen = regroup(self._by_row, units)
         known = chosen.owners, self._row[chosen.values], self._y[chosen.values]
         if len(self._pieces) == 1:
-            return Forecast(
-                *known, *self._pieces[0].predict(chosen.values, draws, data, repeats, seed)
-            )
+            prediction = self._pieces[0].predict(chosen.values, draws, data, repeats, seed)
+            return Forecast(*known, *prediction)
         shape, classes = (len(draws), len(chosen.values)), len(self.response.classes)
         expectation, samples = np.empty((*shape, classes or 1)), np.empty((repeats, *shape))
         for i, piece in enumerate(self._pieces):
@@ -92,10 +86,8 @@ def _censoring(parts: list[Part], n_rows: int) -> Censoring | None:
     """Gather the censoring limits of a response's pieces by row."""
     if not (censored := [part.censored for part in parts if part.censored]):
         return None
-    by_row = Ragged.grouping(np.concatenate([part.rows for part in parts]), n_rows)
-    limits = np.tile([-np.inf, np.inf], (n_rows, by_row.sizes.max(), 1))
-    component = np.arange(len(by_row.values)) - by_row.offsets[by_row.owners]
-    limits[by_row.owners, component] = np.vstack([part.limits for part in parts])[by_row.values]
+    rows = np.concatenate([part.rows for part in parts])
+    limits = table_by_row(rows, np.vstack([p.limits for p in parts]), n_rows, [-np.inf, np.inf])
     return Censoring(limits, any(each.is_from_outcome for each in censored))
 
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV
-from pytensor.graph import Variable, graph_inputs
+from pytensor.graph import Variable
 from pytensor.tensor.random.op import RandomVariable
 
 from bayescv.backend.compiled.at_draws import AtDraws
-from bayescv.backend.graphs import Inputs, is_generator
+from bayescv.backend.graphs import Inputs, is_random
 from bayescv.backend.likelihoods.base import Part
 from bayescv.backend.reading.means import conditional_mean, has_mean
 from bayescv.engine.protocol import Data
 from bayescv.records import Response
 
-_CHUNK = 2_000_000
+_CHUNK = 2_000_000  # Values drawn in one call, which keeps NumPy's temporary arrays to 16 MB each.
 
 Prediction = tuple[np.ndarray, np.ndarray | None]
 """The ``expectation`` and ``samples`` of a Forecast."""
@@ -41,9 +41,8 @@ class Predictor:
         self, chosen: np.ndarray, draws: np.ndarray, data: Data, repeats: int, seed: int
     ) -> Prediction:
         """Predict the chosen values at each draw."""
-        return np.broadcast_to(
-            np.nan, (len(draws), len(chosen), len(self.response.classes) or 1)
-        ), None
+        shape = len(draws), len(chosen), len(self.response.classes) or 1
+        return np.broadcast_to(np.nan, shape), None
 
 
 class _Classes(Predictor):
@@ -53,16 +52,15 @@ class _Classes(Predictor):
         self, part: Part, response: Response, inputs: Inputs, probabilities: Variable
     ) -> None:
         super().__init__(part, response)
-        self._batch = AtDraws(inputs, [probabilities])
+        self._at_draws = AtDraws(inputs, [probabilities])
 
     def predict(
         self, chosen: np.ndarray, draws: np.ndarray, data: Data, repeats: int, seed: int
     ) -> Prediction:
         count = len(self.response.classes)
         columns = self._drawn[chosen, None] * count + np.arange(count)
-        return self._batch(draws, columns.ravel(), data).reshape(
-            len(draws), len(chosen), count
-        ), None
+        probabilities = self._at_draws(draws, columns.ravel(), data)
+        return probabilities.reshape(len(draws), len(chosen), count), None
 
 
 class _Numeric(Predictor):
@@ -82,7 +80,9 @@ class _Numeric(Predictor):
             mean = scale.expression(mean)
         # With no exact mean, this is 0 or NaN, to be added to the mean of the samples.
         mean = pt.switch(has_mean(part.term, inputs, scale), 0.0 if mean is None else mean, np.nan)
-        self._batch, self._columns, start = AtDraws(inputs, [mean, *needed]), [], 0
+        self._at_draws = AtDraws(inputs, [mean, *needed])
+        # For each of those quantities, the column of the output that each value takes it from.
+        self._columns, start = [], 0
         for shape in map(inputs.shape_of, [mean, *needed]):
             places = start + np.arange(np.prod(shape, dtype=int)).reshape(shape)
             self._columns.append(np.broadcast_to(places, inputs.shape_of(rv)).ravel()[self._drawn])
@@ -94,7 +94,7 @@ class _Numeric(Predictor):
         """Return the mean and the needed quantities, each of shape (draws, chosen or 1)."""
         columns = [each[chosen] for each in self._columns]
         columns = [each[:1] if (each == each[:1]).all() else each for each in columns]
-        values = self._batch(draws, np.concatenate(columns), data, seed=seed)
+        values = self._at_draws(draws, np.concatenate(columns), data, seed=seed)
         return np.split(values, np.cumsum(list(map(len, columns)))[:-1], axis=1)
 
     def _finish(self, chosen: np.ndarray, mean: np.ndarray, samples: np.ndarray) -> Prediction:
@@ -114,9 +114,8 @@ class _DrawnInGraph(_Numeric):
         self, chosen: np.ndarray, draws: np.ndarray, data: Data, repeats: int, seed: int
     ) -> Prediction:
         mean, samples = self._evaluate(chosen, np.tile(draws, (repeats, 1)), data, seed)
-        return self._finish(
-            chosen, mean[: len(draws)], samples.reshape(repeats, len(draws), len(chosen))
-        )
+        samples = samples.reshape(repeats, len(draws), len(chosen))
+        return self._finish(chosen, mean[: len(draws)], samples)
 
 
 class _DrawnByNumPy(_Numeric):
@@ -147,10 +146,11 @@ class _DrawnByNumPy(_Numeric):
                     fill(first, middle := (first + last) // 2)
                     fill(middle, last)
 
-        step = max(1, _CHUNK // max(repeats * len(chosen), 1))
-        with np.errstate(all="ignore"):
-            for first in range(0, len(draws) * bool(len(chosen)), step):
-                fill(first, min(first + step, len(draws)))
+        if samples.size:
+            step = max(1, _CHUNK // (repeats * len(chosen)))
+            with np.errstate(all="ignore"):
+                for first in range(0, len(draws), step):
+                    fill(first, min(first + step, len(draws)))
         return self._finish(chosen, mean, samples)
 
 
@@ -177,7 +177,7 @@ def _is_plain(rv: Variable) -> bool:
     if not isinstance(op, RandomVariable) or isinstance(op, CustomDistRV):
         return False
     is_scalar = not op.ndim_supp and not any(op.ndims_params)
-    return is_scalar and not any(map(is_generator, graph_inputs(op.dist_params(rv.owner))))
+    return is_scalar and not is_random(*op.dist_params(rv.owner))
 
 
 def _undrawable(part: Part, inputs: Inputs) -> str | None:

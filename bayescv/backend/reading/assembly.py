@@ -1,32 +1,32 @@
 """Sort a PyMC model's log density into a prior and a likelihood that can be held out by row."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, Variable, graph_inputs
+from pytensor.graph import Variable
 
-from bayescv.backend.graphs import Detacher, rewritten
+from bayescv.backend.graphs import Detacher, rewritten, running_the_model
 from bayescv.backend.likelihoods import Autoregressive, Gaussian, Independent, Likelihood, Part
+from bayescv.backend.likelihoods.base import table_by_row
 from bayescv.backend.likelihoods.discretized import split
-from bayescv.backend.masking import unchecked
+from bayescv.backend.reading import refusals
 from bayescv.backend.reading.back_transform import BackTransform
-from bayescv.backend.reading.failures import running_the_model
 from bayescv.backend.reading.families import read_family
 from bayescv.backend.reading.layout import Layout, lay_out
 from bayescv.backend.reading.normalisation import normalised, normalised_potential, reweights
 from bayescv.backend.reading.roles import assign_roles, refuse_readers, resolve, whole_name
-from bayescv.backend.reading.samplers import refuse_own_samplers
 from bayescv.backend.reading.terms import Structure, Term, read_term
 from bayescv.errors import BayesCVError, listing
-from bayescv.records import Candidate, Observed, Ragged
+from bayescv.records import Candidate, Observed
 
-MAX_VALUES = 3_000_000
-MAX_PARAMETERS = 50_000
+_WEIGHTED = (
+    "The likelihood is weighted: fits use the weights, and each row is scored by its own "
+    "unweighted density."
+)
 _DISCRETIZED = (
     "Counts are fitted as continuous values, and each is scored by the probability of the interval "
     "that rounds to it."
@@ -62,8 +62,8 @@ class Assembly:
     prior_terms: tuple[Variable, ...]
     given: tuple[str, ...]
     is_whole: bool
-    scoring: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    scoring: tuple[str, ...]
+    notes: tuple[str, ...]
 
     def likelihood(self) -> Likelihood:
         """Build the weighted density."""
@@ -79,44 +79,34 @@ class Assembly:
 def assemble(model: pm.Model, candidate: Candidate, inputs: Sequence[Variable] = ()) -> Assembly:
     """Read a model, or refuse it. ``inputs`` are shared variables that folds may replace."""
     roles = assign_roles(model, candidate)
-    values = sum(_size(model.rvs_to_values[rv]) for rv in model.observed_RVs)
-    _refuse_size(
-        values, MAX_VALUES, "observed values", "Compare the models on a sample of the rows"
-    )
+    refusals.refuse_many_values(model)
     variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
     densities = dict(zip(variables, _log_densities(model), strict=True))
     with running_the_model("find its initial point"):
         point = model.initial_point(0)
     swappable = [*(model.data_vars if candidate.prepare else ()), *inputs]
     detach = Detacher(model, point, roles.dropped, swappable)
-    _refuse_size(
-        len(detach.inputs.initial),
-        MAX_PARAMETERS,
-        "parameters",
-        "Integrate some out, or use fewer groups",
-    )
+    refusals.refuse_many_parameters(len(detach.inputs.initial))
+
     responses = [*roles.scored, *roles.unscored]
     terms = {v: read_term(model, v, densities[v], detach, responses) for v in responses}
     declared = candidate.rows or {}
     if not isinstance(declared, str):
         names = (terms[v].name for v in resolve(model, declared, responses, "rows"))
         declared = dict(zip(names, declared.values(), strict=True))
-    layout = lay_out(
-        [terms[v] for v in roles.scored],
-        [terms[v] for v in roles.unscored],
-        declared,
-        model.coords,
-    )
+    to_score = {v: terms[v] for v in roles.scored}
+    unscored = [terms[v] for v in roles.unscored]
+    layout = lay_out(list(to_score.values()), unscored, declared, model.coords)
     held = {v: term for v, term in terms.items() if term.name in layout.rows}
     staying = [v for v in variables if v not in held and v not in roles.dropped]
     refuse_readers(model, staying, set(held))
-    _refuse_mixed_structures(list(held.values()))
+    refusals.refuse_mixed_structures(list(held.values()))
     priors = dict(zip(staying, detach(densities[v] for v in staying), strict=True))
-    _refuse_nan(priors, list(held.values()), layout, detach)
-    refuse_own_samplers(model, priors, detach)
+    refusals.refuse_nan(priors, list(held.values()), layout, detach)
+    refusals.refuse_own_samplers(model, priors, detach)
 
-    scored = _as_densities({v: terms[v] for v in roles.scored}, layout, detach, candidate)
-    transforms = _back_transforms(model, candidate, roles.scored, terms, layout)
+    scored = _as_densities(to_score, layout, detach, candidate)
+    transforms = _back_transforms(model, candidate, to_score, layout)
     parts = tuple(
         _part(scored.get(v, term), layout, v in scored, transforms.get(v), detach, candidate)
         for v, term in held.items()
@@ -125,17 +115,16 @@ def assemble(model: pm.Model, candidate: Candidate, inputs: Sequence[Variable] =
     (prior,) = rewritten(
         [total], "canonicalize", "stabilize", "local_check_parameter_to_ninf_switch"
     )
-    given = [v for v in [*roles.given, *roles.unscored] if v not in held]
-    given_names = tuple(whole_name(model, v) for v in given)
-    scoring, notes = _remarks(list(scored.values()), len(scored) < len(roles.scored))
-    if any(part.is_discretized for part in parts):
-        scoring += (_DISCRETIZED,)
-    if layout.is_stacked:
-        stacked = listing(terms[v].name for v in roles.scored)
-        scoring += (f"The responses {stacked} are taken to be on separate rows.",)
-    prior_terms, is_whole = tuple(priors.values()), not roles.dropped
     return Assembly(
-        detach, layout, parts, prior, prior_terms, given_names, is_whole, scoring, notes
+        detach,
+        layout,
+        parts,
+        prior,
+        prior_terms=tuple(priors.values()),
+        given=tuple(whole_name(model, v) for v in [*roles.given, *roles.unscored] if v not in held),
+        is_whole=not roles.dropped,
+        scoring=tuple(_heading(list(to_score.values()), parts, layout)),
+        notes=tuple(_unchecked_note(term) for term in scored.values() if not term.is_checked),
     )
 
 
@@ -157,21 +146,25 @@ def _as_densities(
     return scored
 
 
-def _remarks(scored: list[Term], is_reweighted: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Word what the heading says of weights, and the notes on densities that were not checked."""
-    weighted = (
-        "The likelihood is weighted: fits use the weights, and each row is scored by its own "
-        "unweighted density.",
-    )
-    notes = tuple(
+def _heading(to_score: list[Term], parts: Sequence[Part], layout: Layout) -> Iterator[str]:
+    """Yield what the heading of a result says about how the rows are scored."""
+    scored = [part for part in parts if part.is_scored]
+    # A term that was to be scored, and is not, is a Potential of weights.
+    if len(scored) < len(to_score) or any(part.term.weights is not None for part in scored):
+        yield _WEIGHTED
+    if any(part.is_discretized for part in parts):
+        yield _DISCRETIZED
+    if layout.is_stacked:
+        names = listing(term.name for term in to_score)
+        yield f"The responses {names} are taken to be on separate rows."
+
+
+def _unchecked_note(term: Term) -> str:
+    return (
         f"Whether {term.name!r} is a normalised density could not be checked. Its scores are right "
         "only if it includes every constant and no weights; if so, pass Candidate(model, "
         "normalized=True)."
-        for term in scored
-        if not term.is_checked
     )
-    has_weights = is_reweighted or any(term.weights is not None for term in scored)
-    return weighted if has_weights else (), notes
 
 
 def _log_densities(model: pm.Model) -> list[Variable]:
@@ -182,18 +175,6 @@ def _log_densities(model: pm.Model) -> list[Variable]:
             f"PyMC cannot work out the model's log density ({error}). Check that each observed "
             "array has the shape of its distribution, and that model.logp() runs."
         ) from error
-
-
-def _size(observed: Variable) -> int:
-    """Count the data behind an observed variable, without evaluating anything."""
-    leaves = list(graph_inputs([observed]))
-    shared = [v.get_value(borrow=True) for v in leaves if isinstance(v, SharedVariable)]
-    return max(map(np.size, [*shared, *(v.data for v in leaves if isinstance(v, Constant))]))
-
-
-def _refuse_size(size: int, limit: int, what: str, fix: str) -> None:
-    if size > limit:
-        raise BayesCVError(f"The model has {size:,} {what}, and the limit is {limit:,}. {fix}.")
 
 
 def _part(
@@ -230,69 +211,29 @@ def _part(
 
 
 def _back_transforms(
-    model: pm.Model,
-    candidate: Candidate,
-    scored: Sequence[Variable],
-    terms: Mapping[Variable, Term],
-    layout: Layout,
+    model: pm.Model, candidate: Candidate, terms: Mapping[Variable, Term], layout: Layout
 ) -> dict[Variable, Callable]:
-    given, observed = candidate.back_transform, [v for v in scored if v in model.observed_RVs]
+    given, observed = candidate.back_transform, [v for v in terms if v in model.observed_RVs]
     if given is None:
         return {}
     if isinstance(given, Mapping):
-        return dict(
-            zip(resolve(model, given, observed, "back_transform"), given.values(), strict=True)
-        )
+        named = resolve(model, given, observed, "back_transform")
+        return dict(zip(named, given.values(), strict=True))
     rows = [np.unique(layout.rows[terms[v].name]) for v in observed]
     if not rows or np.bincount(np.concatenate(rows)).max() > 1:
+        names = listing(repr(term.name) for term in terms.values())
         raise BayesCVError(
-            "back_transform needs exactly one observed response, but the model scores "
-            f"{listing(repr(terms[v].name) for v in scored)}. Pass a dict of name -> function."
+            f"back_transform needs exactly one observed response, but the model scores {names}. "
+            "Pass a dict of name -> function."
         )
     return dict.fromkeys(observed, given)
-
-
-def _refuse_mixed_structures(terms: list[Term]) -> None:
-    for term in terms:
-        if len(terms) > 1 and term.structure is not Structure.INDEPENDENT:
-            raise BayesCVError(
-                f"{term.name!r} is one joint likelihood, which cannot be held out together with "
-                "other responses. Score one of them, and pass the others as given=."
-            )
-
-
-def _refuse_nan(
-    priors: Mapping[Variable, Variable], terms: list[Term], layout: Layout, detach: Detacher
-) -> None:
-    """Refuse a log density that is NaN wherever it is tried, which means NaN in the data."""
-    inputs = detach.inputs
-    graphs = unchecked([*priors.values(), *(term.density for term in terms)])
-    with running_the_model("evaluate its log density"):
-        flags = [np.isnan(value) for value in inputs.evaluate(graphs)]
-    for shift in (1, -1, 5, -5, 20, -20):
-        if any(flag.any() for flag in flags):
-            values = inputs.evaluate(graphs, inputs.initial + shift * ~inputs.discrete)
-            flags = [flag & np.isnan(value) for flag, value in zip(flags, values, strict=True)]
-    names = [*(v.name for v in priors), *(term.name for term in terms)]
-    for name, flag in zip(names, flags, strict=True):
-        if flag.any():
-            rows = layout.rows.get(name, np.empty(0))
-            where = ""
-            if flag.size == rows.size:
-                where = f" at rows {listing(layout.labels[np.unique(rows[flag.ravel()])])}"
-            raise BayesCVError(
-                f"The log density of {name!r} is NaN{where}. Look for missing or invalid values "
-                "in its inputs, and drop or impute them before building the model."
-            )
 
 
 def gather_observed(parts: list[Part], labels: pd.Index) -> Observed:
     """Gather each row's values and count its probabilities."""
     rows = np.concatenate([np.repeat(part.rows, part.y.shape[1]) for part in parts])
-    by_row = Ragged.grouping(rows, len(labels))
-    values = np.full((len(labels), max(by_row.sizes.max(), 1)), np.nan)
-    slots = np.arange(len(rows)) - by_row.offsets[by_row.owners]
-    values[by_row.owners, slots] = np.concatenate([p.y.ravel() for p in parts])[by_row.values]
+    flat = np.concatenate([part.y.ravel() for part in parts])
+    values = table_by_row(rows, flat, len(labels), np.nan)
     masses, unknown = np.zeros(len(labels), int), np.zeros(len(labels), bool)
     for part in parts:
         own = part.family.masses if part.family else np.full(len(part.rows), -1)

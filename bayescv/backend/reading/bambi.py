@@ -8,7 +8,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from bayescv.backend.reading.failures import running_the_model
+from bayescv.backend.graphs import running_the_model
 from bayescv.errors import BayesCVError, listing
 
 ROW_DIM = "__obs__"
@@ -97,21 +97,12 @@ class BambiModel:
             intercept, terms = built.component.intercept_term, built.component.common_terms
             if not (intercept and terms and self._model.center_predictors):
                 continue
-            name, slopes = (
-                intercept.alias or intercept.name,
-                [t.alias or t.name for t in terms.values()],
-            )
+            name = intercept.alias or intercept.name
+            slopes = [term.alias or term.name for term in terms.values()]
             if {name, *slopes} <= set(posterior):
-                level = posterior[name]
-                stacked = [
-                    posterior[slope]
-                    .transpose(*level.dims, ...)
-                    .to_numpy()
-                    .reshape(*level.shape, -1)
-                    for slope in slopes
-                ]
-                shift = np.concatenate(
-                    stacked, axis=-1
-                ) @ built.design_matrix_without_intercept.mean(0)
+                level, means = posterior[name], built.design_matrix_without_intercept.mean(0)
+                aligned = (posterior[slope].transpose(*level.dims, ...) for slope in slopes)
+                columns = [each.to_numpy().reshape(*level.shape, -1) for each in aligned]
+                shift = np.concatenate(columns, axis=-1) @ means
                 posterior = posterior.assign({name: level + sign * shift})
         return posterior

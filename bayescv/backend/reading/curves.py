@@ -1,6 +1,6 @@
 """A log density as a function of the response, which can be tried at values that were not seen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,21 +8,22 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import SymbolicOp
-from pytensor.graph import (
-    FunctionGraph,
-    Variable,
-    ancestors,
-    clone_replace,
-    graph_inputs,
-    vectorize_graph,
-)
+from pytensor.graph import Variable, ancestors, clone_replace, graph_inputs, vectorize_graph
 from pytensor.graph.traversal import toposort
 from pytensor.scalar import Cast, Identity, Mul, Neg, TrueDiv
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.shape import SpecifyShape
 
-from bayescv.backend.graphs import Inputs, Interpreted, has_loop, is_array
+from bayescv.backend.graphs import (
+    Function,
+    Inputs,
+    Interpreted,
+    dependents,
+    editable,
+    has_loop,
+    is_array,
+)
 from bayescv.backend.masking import unchecked
 from bayescv.backend.reading.quadrature import Grid, tabulate
 
@@ -40,7 +41,7 @@ def trial_points(inputs: Inputs) -> np.ndarray:
     noise = np.random.default_rng(0).uniform(0.1, 0.5, (3, len(inputs.initial)))
     signs = np.outer([1, -1, 1], np.ones(len(inputs.initial)))
     signs[2, ::2] = -1
-    return inputs.initial + noise * signs * ~inputs.discrete
+    return inputs.shifted(noise * signs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +76,10 @@ class Curve:
     def at(self, response: np.ndarray | float, point: np.ndarray) -> np.ndarray:
         """Return the log densities, flattened, at a response and a parameter vector."""
         whole = np.broadcast_to(response, self.observed.shape).astype(self.symbol.dtype)
-        loops, function, known = self._stages
-        if (key := point.tobytes()) not in known:
-            known[key] = loops(whole, *self._arguments(point))
-        return function(whole, *self._arguments(point), *known[key])[0].ravel()
+        loops, rest, loop_outputs = self._stages
+        if (key := point.tobytes()) not in loop_outputs:
+            loop_outputs[key] = loops(point, whole)
+        return rest(point, whole, *loop_outputs[key])[0].ravel()
 
     @cached_property
     def as_observed(self) -> np.ndarray:
@@ -93,20 +94,13 @@ class Curve:
         return [a for a in self.inputs.evaluate(met) if a.shape == self.observed.shape]
 
     @cached_property
-    def _stages(self) -> tuple[Interpreted, Interpreted, dict[bytes, list[np.ndarray]]]:
+    def _stages(self) -> tuple[Function, Function, dict[bytes, list[np.ndarray]]]:
         """Split off the loops that do not read the response, to run them once for each point."""
         (graph,) = unchecked([self.graph])
         fixed = _met_by(self.symbol, graph) if self.symbol in ancestors([graph]) else [graph]
         slow = {v: v.type() for v in fixed if isinstance(v, pt.TensorVariable) and has_loop([v])}
-        rest = self._interpreted(clone_replace([graph], slow), *slow.values())
-        return self._interpreted(list(slow)), rest, {}
-
-    def _interpreted(self, outputs: Sequence[Variable], *extra: Variable) -> Interpreted:
-        given = [self.symbol, *self.inputs.symbols, *self.inputs.data.values(), *extra]
-        return Interpreted(given, outputs)
-
-    def _arguments(self, point: np.ndarray) -> list[np.ndarray]:
-        return [*self.inputs.split(point), *self.inputs.values({})]
+        rest = self.inputs.function(clone_replace([graph], slow), self.symbol, *slow.values())
+        return self.inputs.function(list(slow), self.symbol), rest, {}
 
     def with_graph(self, graph: Variable) -> "Curve":
         """Return another function of the same response."""
@@ -114,30 +108,27 @@ class Curve:
 
     def shifted(self, shift: float) -> "Curve":
         """Return the same curve, with its trial points moved along every parameter."""
-        initial = self.inputs.initial + shift * ~self.inputs.discrete
-        return replace(self, inputs=replace(self.inputs, initial=initial))
+        return replace(self, inputs=replace(self.inputs, initial=self.inputs.shifted(shift)))
 
     def tabulated(
         self, cells: np.ndarray, is_discrete: bool, n_points: int = 3
-    ) -> list[list[Grid]] | None:
+    ) -> list[list[Grid]]:
         """Tabulate some cells' densities: for each cell, a grid at each valid trial point.
 
-        The result is None where one cell's density cannot be evaluated apart from the others.
+        The result is empty where one cell's density cannot be evaluated apart from the others.
         """
         if self.symbol not in ancestors(unchecked([self.graph])):
-            return None
-        pairs = [
-            (int(c), int(p)) for c in cells for p in np.flatnonzero(self._is_valid[:n_points, c])
-        ]
-        if not pairs:
-            return None
+            return []
+        pairs = np.argwhere(self._is_valid[:n_points, cells].T)
+        if not len(pairs):
+            return []
         y = self.observed.ravel()
-        at_cells, at_points = np.transpose(pairs)
+        at_cells, at_points = cells[pairs[:, 0]], pairs[:, 1]
         try:
-            cut = _CellByCell(self, pairs)
+            cut = _CellByCell(self, at_cells, at_points)
             alone = cut(np.arange(len(pairs)), y[at_cells])
             if not np.allclose(alone, self.as_observed[at_points, at_cells], 1e-5, equal_nan=True):
-                return None
+                return []
             written = [v.data for v in graph_inputs([self.graph]) if is_array(v) and not v.ndim]
             common = np.unique(np.r_[_COMMON_BOUNDS, written])
             common = common[np.isfinite(common) & ((common <= y.min()) | (common >= y.max()))]
@@ -150,17 +141,17 @@ class Curve:
             with np.errstate(all="ignore"):
                 tabulate(grids, cut)
         except Exception:  # A user's code may fail in any way at values that it was not meant for.
-            return None
+            return []
         return [[g for g, at in zip(grids, at_cells, strict=True) if at == c] for c in cells]
 
     @cached_property
     def _is_valid(self) -> np.ndarray:
         """Where the parameters are allowed and the data are possible, by trial point and cell."""
-        checked = self._interpreted([self.graph])
+        checked = self.inputs.function([self.graph], self.symbol)
         is_valid = np.isfinite(self.as_observed)
         for i, point in enumerate(trial_points(self.inputs)):
             try:
-                checked(self.observed.astype(self.symbol.dtype), *self._arguments(point))
+                checked(point, self.observed.astype(self.symbol.dtype))
             except Exception:  # PyMC's checks raise, and so may a user's.
                 is_valid[i] = False
         return is_valid
@@ -173,30 +164,31 @@ class _CellByCell:
     cost of a call does not grow with the data.
     """
 
-    def __init__(self, curve: Curve, pairs: Sequence[tuple[int, int]]) -> None:
+    def __init__(self, curve: Curve, cells: np.ndarray, points: np.ndarray) -> None:
         (graph,) = unchecked([_resizable(curve.graph, curve.observed.shape)])
         shape, self._dtype = curve.observed.shape, curve.symbol.dtype
         fixed, varying = _met_by(curve.symbol, graph), curve.inputs.varying(graph)
-        function = curve._interpreted(fixed)
+        function = curve.inputs.function(fixed, curve.symbol)
         whole = curve.observed.astype(self._dtype)
-        values = [function(whole, *curve._arguments(p)) for p in trial_points(curve.inputs)]
+        values = [function(point, whole) for point in trial_points(curve.inputs)]
+        pairs = list(zip(cells, points, strict=True))
 
         symbols = {curve.symbol: pt.tensor(dtype=self._dtype, shape=(None, *[1] * len(shape)))}
-        self._columns, self._moves, replaced = [], [], []
+        self._columns, self._moves, self._replaced = [], [], []
         for k, variable in enumerate(fixed):
             column = np.array([_cut(values[point][k], cell, shape) for cell, point in pairs])
             self._columns.append(column)
             self._moves.append(variable in varying)
             if variable in varying or column[0].shape != values[0][k].shape:
                 symbols[variable] = pt.tensor(dtype=variable.dtype, shape=(None, *column.shape[1:]))
-                replaced.append(column)
+                self._replaced.append(column)
             else:
                 symbols[variable] = pt.constant(column[0], dtype=variable.dtype)
         batched = vectorize_graph(graph, symbols)
         if any(isinstance(node.op, Blockwise) for node in toposort([batched])):
             raise NotImplementedError("This would be a Python loop over thousands of responses.")
         free = [symbol for symbol in symbols.values() if not isinstance(symbol, pt.TensorConstant)]
-        self._function, self._replaced = Interpreted(free, [batched]), replaced
+        self._function = Interpreted(free, [batched])
         self._padding = (1,) * len(shape)
 
     def __call__(self, which: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -217,18 +209,14 @@ class _CellByCell:
 
 def _met_by(symbol: Variable, graph: Variable) -> list[Variable]:
     """Return what does not depend on a symbol, but is combined with something that does."""
-    reading = {symbol}
-    met: dict[Variable, None] = {}
-    for node in toposort([graph]):
-        if not reading.isdisjoint(node.inputs):
-            reading.update(node.outputs)
-            met |= dict.fromkeys(v for v in node.inputs if v not in reading)
-    return list(met)
+    reading = dependents([graph], [symbol])
+    nodes = (node for node in toposort([graph]) if node.outputs[0] in reading)
+    return list(dict.fromkeys(v for node in nodes for v in node.inputs if v not in reading))
 
 
 def _resizable(graph: Variable, shape: tuple[int, ...]) -> Variable:
     """Open up wrapped graphs, such as logsumexp, and drop needless mentions of the data's shape."""
-    copy = FunctionGraph(outputs=clone_replace([graph]), clone=False)
+    copy = editable([graph])
     while wrappers := [node for node in copy.toposort() if isinstance(node.op, SymbolicOp)]:
         node = wrappers[0]
         inner = node.op.fgraph.bind(node.inputs)

@@ -1,20 +1,43 @@
 """What a response's distribution says about it: its kind, its classes, its censoring."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.custom import CustomDistRV
-from pytensor.graph import Variable
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pytensor.graph import Variable, graph_inputs
 from pytensor.graph.traversal import toposort
+from pytensor.scalar import Clip, Maximum, Minimum
 from pytensor.tensor.random import basic as random
 from pytensor.tensor.subtensor import Subtensor
 
-from bayescv.backend.graphs import Inputs
-from bayescv.backend.reading.censoring import Censored, read_censoring
+from bayescv.backend.graphs import Inputs, is_random
+from bayescv.backend.reading.distributions import unwrapped
+from bayescv.backend.reading.normalisation import tail_probabilities
 from bayescv.backend.reading.terms import Term
 from bayescv.records import Response
+
+
+@dataclass(frozen=True, eq=False)
+class Censored:
+    """How a variable is censored, on the scale on which it is modelled.
+
+    Attributes
+    ----------
+    uncensored : Term
+        The same term, with the distribution that the response would have without the limits.
+    limits : ndarray, shape (elements, 2)
+        The lower and upper limit of each element, which may be infinite.
+    is_from_outcome : bool
+        Whether only the censored rows have a real limit, as in ``where(event, inf, t)``.
+    """
+
+    uncensored: Term
+    limits: np.ndarray
+    is_from_outcome: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +76,7 @@ def read_family(term: Term, inputs: Inputs) -> Family:
         masses = term.masses.copy()
         is_count = bool((masses == 1).all() and (term.y == np.round(term.y)).all())
         is_count &= isinstance(rv.owner.op, CustomDistRV)
-    if censored := read_censoring(term, inputs):
+    if censored := _read_censoring(term, inputs):
         inner = censored.uncensored.distribution
         assert inner is not None
         # An infinite limit turns a count into a float.
@@ -90,3 +113,75 @@ def _is_ordered(probabilities: Variable, inputs: Inputs) -> bool:
         sum(inputs.shape_of(piece)[-1] == inputs.shape_of(whole)[-1] - 1 for piece in pieces) >= 2
         for whole, pieces in slices.items()
     )
+
+
+def _read_censoring(term: Term, inputs: Inputs) -> Censored | None:
+    """Describe a variable's censoring, unless it has none, or limits that are estimated."""
+    rv, y = term.distribution, term.y[:, 0]
+    assert rv is not None
+    inner, bounds = _without_limits(rv)
+    if not bounds:
+        return _written_by_hand(term)
+    if term.y.shape[1] > 1 or any(inputs.varying(b) & set(graph_inputs([b])) for _, b in bounds):
+        return None
+    shape, limits = inputs.shape_of(rv), np.tile([-np.inf, np.inf], (len(y), 1))
+    for side, bound in bounds:
+        values = np.broadcast_to(inputs.evaluate([bound])[0], shape).ravel()[term.drawn[:, 0]]
+        limits[:, side] = (np.maximum, np.minimum)[side](limits[:, side], values)
+    try:
+        curve = term.curve and term.curve.with_graph(pm.logp(inner, term.curve.symbol))
+    except Exception:  # PyMC cannot derive the density of every expression.
+        curve = None
+    inner = inner if inputs.shape_of(inner) == shape else pt.broadcast_to(inner, shape)
+    uncensored = replace(term, distribution=inner, curve=curve)
+    return Censored(uncensored, limits, any(_encodes_outcome(each, y) for each in limits.T))
+
+
+def _without_limits(rv: Variable) -> tuple[Variable, list[tuple[int, Variable]]]:
+    """Undo the cutting off of a variable, however it was written. Side 0 is below, and 1 above."""
+    op = rv.owner.op
+    if isinstance(op, CustomSymbolicDistRV):
+        inner, bounds = _without_limits(op.fgraph.bind(rv.owner.inputs)[rv.index])
+        return (inner, bounds) if bounds else (rv, [])
+    drawn = [v for v in rv.owner.inputs if is_random(v)]
+    scalar_op = getattr(op, "scalar_op", None)
+    if isinstance(op, CensoredRV) or isinstance(scalar_op, Clip):
+        sides = list(enumerate(rv.owner.inputs[1:3]))
+    elif isinstance(scalar_op, Maximum | Minimum):
+        sides = [(int(isinstance(scalar_op, Minimum)), v) for v in rv.owner.inputs]
+    else:
+        return unwrapped(rv), []
+    if len(set(drawn)) != 1:
+        return rv, []
+    inner, bounds = _without_limits(drawn[0])
+    return inner, bounds + [(side, v) for side, v in sides if v not in drawn]
+
+
+def _written_by_hand(term: Term) -> Censored | None:
+    """Find the rows to which a ``logp`` gives a tail probability, as in ``(1 - event) * log_S``."""
+    rv, curve, y = term.distribution, term.curve, term.y[:, 0]
+    assert rv is not None
+    is_by_hand = isinstance(rv.owner.op, CustomDistRV) or term.is_wrapped
+    has_masses = term.masses is not None and (term.masses == 1).any() and term.y.shape[1] == 1
+    if curve is None or not is_by_hand or not has_masses:
+        return None
+    try:
+        above, below = (flags[term.positions] for flags in tail_probabilities(curve))
+    except Exception:  # A user's code may fail in any way at values that it was not meant for.
+        return None
+    # Some discrete probabilities are 1 at an end too, but then every row's is.
+    if not (above | below).any() or np.all(term.masses == 1):
+        return None
+    limits = np.column_stack([np.where(below, y, -np.inf), np.where(above, y, np.inf)])
+    return Censored(replace(term, curve=None), limits, True)
+
+
+def _encodes_outcome(limits: np.ndarray, y: np.ndarray) -> bool:
+    """Say whether uncensored rows were given a made-up bound, as in ``where(event, inf, t)``."""
+    censored = limits == y
+    if np.isin(limits[censored], limits[~censored]).all():
+        return False
+    free, seen = limits[~censored], y[~censored]
+    with np.errstate(all="ignore"):
+        patterns = (free, free - seen, free / seen)
+        return any(np.isclose(each, each[:1], equal_nan=True).all() for each in patterns)

@@ -8,6 +8,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 from bayescv.backend.graphs import Inputs
 from bayescv.backend.reading.terms import Term
 
+# A dimension with one of these names, or its plural, is taken for time. It earns only a hint.
 _TIME_NAMES = {"t", "time", "date", "datetime", "year", "quarter", "month", "week", "day", "hour"}
 
 
@@ -40,8 +41,7 @@ def _group_count(term: Term, inputs: Inputs) -> int:
     ]
     for index in inputs.evaluate(indices):
         count = len(np.unique(index))
-        if index.size >= len(term.y) > count > 2 and not np.array_equal(
-            index.ravel(), term.y.ravel()
-        ):
+        is_response = np.array_equal(index.ravel(), term.y.ravel())  # It picks its own class.
+        if index.size >= len(term.y) > count > 2 and not is_response:
             return count
     return 0

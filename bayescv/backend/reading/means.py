@@ -77,7 +77,7 @@ def has_mean(term: Term, inputs: Inputs, scale: BackTransform | None) -> Variabl
 
 
 def _can_exceed_one(nu: Variable, inputs: Inputs) -> np.ndarray:
-    points = (inputs.initial + shift * ~inputs.discrete for shift in (0, 5, -5))
+    points = (inputs.shifted(shift) for shift in (0, 5, -5))
     return np.asarray(np.max([inputs.evaluate(unchecked([nu]), p)[0] for p in points], axis=0) > 1)
 
 

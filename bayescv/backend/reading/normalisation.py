@@ -38,6 +38,13 @@ class _Verdict(Enum):
     NOT_A_DENSITY = auto()
 
 
+class _Rule(Enum):
+    """How a curve is totalled: over the integers, or over the real line."""
+
+    SUM = auto()
+    INTEGRAL = auto()
+
+
 @dataclass(frozen=True, eq=False)
 class _Finding:
     """A verdict on a curve, with its masses as in ``Term``, or the total that it came to.
@@ -224,17 +231,19 @@ def _examine(curve: Curve, term: Term, wanted: np.ndarray, is_alone: bool) -> _F
     y, cells = curve.observed.ravel(), term.positions
     is_float = "float" in curve.symbol.dtype
     is_whole = (term.y == np.round(term.y)).all(axis=0)
-    unknown = np.full(len(cells), -1) if is_float and is_whole.any() else None
+    is_ambiguous = is_float and is_whole.any()  # Whole floats may be counts or measurements.
+    unknown = _Finding(_Verdict.UNKNOWN, np.full(len(cells), -1) if is_ambiguous else None)
+    probabilities = _Finding(_Verdict.DENSITY, np.ones(len(cells), int))
     if curve.as_observed.shape[1] != y.size:
-        return _Finding(_Verdict.UNKNOWN, unknown)
+        return unknown
     try:
         above, below = tail_probabilities(curve)
         isolated, stepped = _jumping_cells(curve) if is_float else np.zeros((2, y.size), bool)
         is_indicated = _ignores_response(curve)
         if _sums_over_codes(curve, cells):
-            return _Finding(_Verdict.DENSITY, np.ones(len(cells), int))
+            return probabilities
     except Exception:  # A user's code may fail in any way at values that it was not meant for.
-        return _Finding(_Verdict.UNKNOWN, unknown)
+        return unknown
     # If every row is censored from above, it is likelier that a factor has been left out.
     is_censored = (above | below) & (not (is_alone and above[cells].all()))
     is_censored |= is_indicated & (not is_indicated[cells].all())
@@ -247,37 +256,42 @@ def _examine(curve: Curve, term: Term, wanted: np.ndarray, is_alone: bool) -> _F
     tried = np.intersect1d(chosen, open_cells)
 
     has_censoring = bool(is_censored[cells].any())
-    # Whole numbers may be counts, and floats may be measurements. Whole floats may be either.
-    kinds = [True] * bool(is_whole.all()) + [False] * is_float
-    tables = {is_discrete: curve.tabulated(tried, is_discrete) or [] for is_discrete in kinds}
-    is_binary = len(np.unique(term.y)) <= 2
-    found = {kind: _judge(tables[kind], has_censoring, is_binary) for kind in kinds}
-    if len(kinds) == 2 and found[True].verdict is _Verdict.NOT_A_DENSITY:
-        # Probabilities that lack a constant can integrate to 1 by chance, but not everywhere.
-        elsewhere = _judge(curve.shifted(-1).tabulated(tried, False) or [], has_censoring)
-        if elsewhere.verdict is _Verdict.NOT_A_DENSITY:
-            found[False] = elsewhere
-    passing = [kind for kind in kinds if found[kind].verdict is _Verdict.DENSITY]
-    if len(passing) == 2:
-        narrow = curve.shifted(_NARROWING)
-        again = {kind: _judge(narrow.tabulated(tried, kind) or [], has_censoring) for kind in kinds}
-        passing = [kind for kind in kinds if again[kind].verdict is _Verdict.DENSITY] or kinds
 
-    if passing == [True]:
-        return _Finding(_Verdict.DENSITY, np.ones(len(cells), int))
-    if passing == [False]:
-        by_cell = zip(tried, tables[False], strict=True)
+    def judged_at(shift: float, rule: _Rule) -> _Finding:
+        return _judge(curve.shifted(shift).tabulated(tried, rule is _Rule.SUM), has_censoring)
+
+    applies = {_Rule.SUM: is_whole.all(), _Rule.INTEGRAL: is_float}
+    rules = [rule for rule in _Rule if applies[rule]]
+    tables = {rule: curve.tabulated(tried, rule is _Rule.SUM) for rule in rules}
+    is_binary = len(np.unique(term.y)) <= 2
+    found = {rule: _judge(tables[rule], has_censoring, is_binary) for rule in rules}
+    if len(rules) == 2 and found[_Rule.SUM].verdict is _Verdict.NOT_A_DENSITY:
+        # Probabilities that lack a constant can integrate to 1 by chance, but not everywhere.
+        elsewhere = judged_at(-1, _Rule.INTEGRAL)
+        if elsewhere.verdict is _Verdict.NOT_A_DENSITY:
+            found[_Rule.INTEGRAL] = elsewhere
+    passing = [rule for rule in rules if found[rule].verdict is _Verdict.DENSITY]
+    if len(passing) == 2:
+        passing = [
+            r for r in rules if judged_at(_NARROWING, r).verdict is _Verdict.DENSITY
+        ] or rules
+
+    integrated = tables.get(_Rule.INTEGRAL, [])
+    if passing == [_Rule.SUM]:
+        return probabilities
+    if passing == [_Rule.INTEGRAL]:
+        by_cell = zip(tried, integrated, strict=True)
         at_steps = [grid for cell, grids in by_cell if stepped[cell] for grid in grids]
         if 2 * sum(grid.total().ends_in_mass for grid in at_steps) > len(at_steps):
             masses |= stepped[cells]
         return _Finding(_Verdict.DENSITY, masses)
-    if unknown is not None:
+    if is_ambiguous:
         masses = np.where(masses, 1, -1)
     if passing:  # The density and the probability are one number, as F(y + 1/2) - F(y - 1/2) is.
         return _Finding(_Verdict.DENSITY, masses)
     if all(each.verdict is _Verdict.NOT_A_DENSITY for each in found.values()):
-        return replace(found[kinds[0]], masses=masses)
-    if not has_censoring and any(g.is_monotone() for grids in tables.get(False, ()) for g in grids):
+        return replace(found[rules[0]], masses=masses)
+    if not has_censoring and any(grid.is_monotone() for grids in integrated for grid in grids):
         masses[:] = -1  # Some rows seem to be censored, and there is no telling which.
     return _Finding(_Verdict.UNKNOWN, masses)
 
@@ -341,11 +355,11 @@ def normalised_potential(term: Term, inputs: Inputs, *, is_vouched: bool, is_alo
     ]
     found = next((each for each in options if _is_from_pymc(each[1])), None)
     findings: list[_Finding] = []
-    for factor, rest in () if found else options:
-        findings = list(_as_function_of_each_array(rest, term, inputs))
-        if any(each.verdict is _Verdict.DENSITY for each in findings):
-            found = factor, rest
-            break
+    for factor, rest in options:
+        if found is None:
+            findings = list(_as_function_of_each_array(rest, term, inputs))
+            if any(each.verdict is _Verdict.DENSITY for each in findings):
+                found = factor, rest
     if found is None:
         # Other totals prove nothing, since part of the response may be baked into another array.
         if is_alone and not is_vouched and (steady := [f for f in findings if f.is_steady]):
@@ -364,11 +378,10 @@ def normalised_potential(term: Term, inputs: Inputs, *, is_vouched: bool, is_alo
 
 def _as_function_of_each_array(graph: Variable, term: Term, inputs: Inputs) -> Iterator[_Finding]:
     """Examine a graph as the log density of each array in it, until it proves to be one."""
-    data = {inputs.data[name]: value for name, value in inputs.defaults.items()}
     copies: dict[bytes, tuple[np.ndarray, list[Variable]]] = {}
     # Breadth first, since the response is nearer the top of the graph than the predictors are.
     for leaf in walk([graph], lambda v: v.owner and v.owner.inputs, bfs=True):
-        array = leaf.data if is_array(leaf) else data.get(leaf)
+        array = inputs.array_of(leaf)
         if array is not None and array.shape == term.shape:
             y = array.astype(float)
             copies.setdefault(y.tobytes(), (y, []))[1].append(leaf)

@@ -19,6 +19,7 @@ _NEGLIGIBLE = 2e-5
 _ROUNDS, _PIECES = 20, 6
 # A stretch with this many nodes is noise, or the repeats of a periodic density.
 _CROWDED = 250
+# The first nodes: every power of ten in the ordinary range, and a few out to the limits of a float.
 _POWERS = 10.0 ** np.r_[-300:-20:20, -20:21, 40:301:20]
 _DECADES = np.r_[-_POWERS[::-1], _POWERS]
 _LARGEST_COUNT = 1e15  # Floats hold every integer up to here.
@@ -81,6 +82,7 @@ class Grid:
         self, observed: float, bounds: np.ndarray, moving: np.ndarray, is_discrete: bool
     ) -> None:
         self.observed, self.is_discrete = observed, is_discrete
+        # Nodes crowd round each number at which the density may start, stop, jump or peak.
         marks = np.r_[bounds, moving, observed, 0]
         marks = np.unique(np.round(marks) if is_discrete else marks)
         offsets = np.outer(marks, 10.0 ** np.arange(-13, 0)).ravel()
@@ -133,6 +135,8 @@ class Grid:
         self._mass = np.nan_to_num(mass).clip(max=10 * LARGE)
         self._doubt = np.nan_to_num(-high * width * np.expm1(fall)).clip(max=LARGE) * can_split
 
+        # A stretch lies between two marks or decades. Its intervals are cut if they may hide a peak
+        # or their mass is in doubt, unless it is crowded or its total is plainly too large.
         stretch = np.searchsorted(self._stops, x[:-1], side="right")
         total, nodes = np.bincount(stretch, self._mass)[stretch], np.bincount(stretch)[stretch]
         least = np.bincount(stretch, np.exp(np.minimum(log[:-1], log[1:])) * width)[stretch]
@@ -153,6 +157,7 @@ class Grid:
         unresolved[[0, -1]] += height[[0, -1]].clip(max=1)
         has_ended[[0, -1]] = True
         is_end, is_moving = np.isin(x, self._ends), np.isin(x, self._moving)
+        # Point masses: where the density jumps on both sides, and where on one side alone.
         points, steps = np.zeros(len(x)), np.zeros((2, len(x)))
         if not self.is_discrete:
             at = np.searchsorted(x, self._marks)
@@ -165,6 +170,7 @@ class Grid:
             # Half of a symmetric density, cut off at its centre, is not a support.
             is_end[at] &= ~(is_moving[at] & self._is_mirror(x[at]))
 
+        # A support holds the response, unless its end moves with the parameters.
         low = np.flatnonzero(is_end & is_moving | (is_end | has_ended) & (x <= self.observed))
         reaches = x > self.observed if self.is_discrete else x >= self.observed
         high = np.flatnonzero(is_end & is_moving | (is_end | has_ended) & reaches)
@@ -213,9 +219,7 @@ class Grid:
         return bool(is_whole and abs(self._mass @ distance) > error)
 
 
-def share_an_end(
-    grids: Sequence[Grid],
-) -> bool:
+def share_an_end(grids: Sequence[Grid]) -> bool:
     """Say whether one cut-off makes densities with different parameters all come to 1.
 
     That finds a bound which appears only in the constant, as a Pareto's or a truncation's may.

@@ -11,15 +11,14 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
 from pymc.logprob.utils import replace_rvs_by_values
-from pytensor.graph import Variable, clone_replace, graph_inputs
+from pytensor.graph import Variable, clone_replace
 from pytensor.tensor.random.basic import MvNormalRV
 from pytensor.xtensor.type import XTensorType
 
-from bayescv.backend.graphs import Detacher, is_generator
+from bayescv.backend.graphs import Detacher, is_random, running_the_model
 from bayescv.backend.masking import unchecked
 from bayescv.backend.reading.curves import Curve
 from bayescv.backend.reading.distributions import unwrapped
-from bayescv.backend.reading.failures import running_the_model
 from bayescv.backend.reading.roles import whole_name
 from bayescv.errors import BayesCVError
 
@@ -100,7 +99,11 @@ def read_term(
         density = density.transpose(*dims)
     with running_the_model(f"evaluate the log density of {name!r}"):
         (detached,) = detach([density])
-        _refuse_random(name, detached)
+        if is_random(detached):
+            raise BayesCVError(
+                f"The log density of {name!r} is random, as under pm.Minibatch or pm.Simulator, so "
+                "it cannot be scored. Use the exact likelihood of all the data."
+            )
         shape = tuple(detach.inputs.evaluate(unchecked([detached]))[0].shape)
     if variable in model.potentials:
         if not shape:
@@ -128,14 +131,13 @@ def _read_observed(
         source, observed = source.transpose(*dims, ...), observed.transpose(*dims, ...)
     distribution, value = detach([_conditional(model, source, held), observed])
     y = detach.inputs.evaluate([value])[0].astype(float)
-    places = (
-        np.arange(y.size).reshape(y.shape) if name == rv.name else _places(model, rv, y, detach)
-    )
+    places = _places(model, rv, y, detach)
 
     if 1 in shape and y.shape[: len(shape)] != shape:
         # With no signature, a CustomDist pads its parameters, and so its density, to the response.
         density = pt.specify_shape(density, shape).squeeze()
         shape = tuple(length for length in shape if length > 1)
+    # Core axes are those that one element spans, such as the components of a vector.
     n_core = source.owner.op.ndim_supp if is_partial else y.ndim - len(shape)
     structure = Structure.INDEPENDENT
     if places.ndim == n_core > 0:
@@ -156,6 +158,7 @@ def _read_observed(
     term = Term(name, structure, whole, named, cells, density, values, value, distribution, drawn)
     if structure is not Structure.INDEPENDENT or not values.size:
         return term
+    # The curve of one response takes the other responses as known.
     alone = detach([_conditional(model, source, [rv])])[0] if len(held) > 1 else distribution
     filled = np.full(places.shape if is_partial else y.shape, values.flat[0])
     filled.flat[drawn] = values
@@ -189,12 +192,14 @@ def _conditional(model: pm.Model, expression: Variable, held: Collection) -> Var
 
 
 def _places(model: pm.Model, rv: Variable, y: np.ndarray, detach: Detacher) -> np.ndarray:
-    """For each entry of a variable with missing values, give its position in y, or -1."""
-    name = whole_name(model, rv)
+    """For each entry of the user's variable, give its position in y, or -1 if it is missing."""
+    name, positions = whole_name(model, rv), np.arange(y.size).reshape(y.shape)
+    if name == rv.name:
+        return positions
     missing = model[f"{name}_unobserved"]
     (missing_shape,) = detach.inputs.evaluate(detach(model.replace_rvs_by_values([missing.shape])))
     markers = {
-        rv: pt.constant(np.arange(y.size).reshape(y.shape).astype(rv.dtype)),
+        rv: pt.constant(positions.astype(rv.dtype)),
         missing: pt.constant(np.full(missing_shape, -1, missing.dtype)),
     }
     joined = model.replace_rvs_by_values([clone_replace(model[name], markers)])
@@ -221,11 +226,3 @@ def _joint_error(name: str) -> BayesCVError:
         "observation can be held out. Write it with one log density for each row. Of joint "
         "likelihoods, only MvNormal, AR and GaussianRandomWalk are supported."
     )
-
-
-def _refuse_random(name: str, density: Variable) -> None:
-    if any(map(is_generator, graph_inputs([density]))):
-        raise BayesCVError(
-            f"The log density of {name!r} is random, as under pm.Minibatch or pm.Simulator, so it "
-            "cannot be scored. Use the exact likelihood of all the data."
-        )

@@ -18,7 +18,7 @@ from bayescv.engine.checks.supplied import SuppliedFit
 from bayescv.engine.protocol import Data
 from bayescv.errors import BayesCVError
 
-ADVICE = "Pass the trace of this model on these data, or leave trace= out to have it fitted."
+_ADVICE = "Pass the trace of this model on these data, or leave trace= out to have it fitted."
 
 
 def read_trace(
@@ -26,10 +26,10 @@ def read_trace(
 ) -> SuppliedFit:
     """Convert the user's trace, fitted to the rows in a mask, to plain arrays."""
     detach = assembly.detach
-    check_data(model, trace, detach)
-    posterior = group(trace, "posterior")
+    _check_data(model, trace, detach)
+    posterior = _group(trace, "posterior")
     draws = unconstrained_draws(model, bambi.as_sampled(posterior) if bambi else posterior, detach)
-    statistics = group(trace, "sample_stats")
+    statistics = _group(trace, "sample_stats")
     recorded = {
         name: statistics[name].transpose("chain", "draw").to_numpy()
         for name in ("lp", "logp", "diverging")
@@ -55,33 +55,33 @@ def as_trace(
     data: Data,
 ) -> xr.DataTree:
     """Turn unconstrained draws into the trace that the user's own tools expect."""
-    posterior = as_posterior(model, draws, detach, data)
+    posterior = _as_posterior(model, draws, detach, data)
     if bambi:
         posterior = bambi.as_reported(posterior)
     statistics = xr.Dataset({"diverging": (("chain", "draw"), diverging)})
     return xr.DataTree.from_dict({"posterior": posterior, "sample_stats": statistics})
 
 
-def group(trace: Any, name: str) -> xr.Dataset:
+def _group(trace: Any, name: str) -> xr.Dataset:
     """Return one group of a trace, empty if it is absent."""
     return trace[name].to_dataset() if name in trace.children else xr.Dataset()
 
 
-def check_data(model: pm.Model, trace: Any, detach: Detacher) -> None:
+def _check_data(model: pm.Model, trace: Any, detach: Detacher) -> None:
     """Refuse a trace that records other data than the model has."""
     if not isinstance(trace, xr.DataTree) or "posterior" not in trace.children:
         raise BayesCVError(
             f"trace= must be what pm.sample returns, with a posterior group; got "
             f"{type(trace).__name__}."
         )
-    recorded = {**group(trace, "constant_data"), **group(trace, "observed_data")}
+    recorded = {**_group(trace, "constant_data"), **_group(trace, "observed_data")}
     own = {v.name: v for v in model.data_vars}
     own |= {rv.name: model.rvs_to_values[rv] for rv in model.observed_RVs}
     names = [name for name in own if name in recorded]
     for name, value in zip(names, detach.inputs.evaluate(detach(map(own.get, names))), strict=True):
         theirs = recorded[name].to_numpy().ravel()
         if theirs.size != value.size or not np.allclose(theirs, value.ravel(), 1e-6, 0, True):
-            raise BayesCVError(f"The trace was fitted to other values of {name!r}. {ADVICE}")
+            raise BayesCVError(f"The trace was fitted to other values of {name!r}. {_ADVICE}")
 
 
 def unconstrained_draws(model: pm.Model, posterior: xr.Dataset, detach: Detacher) -> np.ndarray:
@@ -109,23 +109,23 @@ def unconstrained_draws(model: pm.Model, posterior: xr.Dataset, detach: Detacher
     lead = posterior.sizes["chain"], posterior.sizes["draw"]
     draws = np.concatenate([np.empty((*lead, 0)), *(v.reshape(*lead, -1) for v in values)], axis=-1)
     if not np.isfinite(draws).all():
-        raise BayesCVError(f"The trace has draws that this model's priors rule out. {ADVICE}")
+        raise BayesCVError(f"The trace has draws that this model's priors rule out. {_ADVICE}")
     return draws
 
 
 def _values(posterior: xr.Dataset, name: str, shape: tuple[int, ...]) -> np.ndarray:
     if name not in posterior:
-        raise BayesCVError(f"The trace has no draws of the parameter {name!r}. {ADVICE}")
+        raise BayesCVError(f"The trace has no draws of the parameter {name!r}. {_ADVICE}")
     values = posterior[name].transpose("chain", "draw", ...).to_numpy()
     if values.shape[2:] != shape:
         raise BayesCVError(
             f"The parameter {name!r} has shape {values.shape[2:]} in the trace and {shape} in the "
-            f"model. {ADVICE}"
+            f"model. {_ADVICE}"
         )
     return values.reshape(-1, *shape)
 
 
-def as_posterior(model: pm.Model, draws: np.ndarray, detach: Detacher, data: Data) -> xr.Dataset:
+def _as_posterior(model: pm.Model, draws: np.ndarray, detach: Detacher, data: Data) -> xr.Dataset:
     """Return the parameters and Deterministics at draws of shape (chains, draws, parameters)."""
     inputs = detach.inputs
     kept = [model[parameter.name] for parameter in inputs.parameters]
