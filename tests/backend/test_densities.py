@@ -1,6 +1,8 @@
 """Weights must give the density of a model written on the subset. That needs no sampler."""
 
+import bambi
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
@@ -58,3 +60,13 @@ def test_beta_moves_linearly_from_the_training_set_to_its_union_with_the_unit(na
     density, _, point = weighted(ZOO[name](ALL, NO_SHIFT), Target(train, unit, 0.3))
     without, with_unit = (by_hand(ZOO[name](ALL[:n], NO_SHIFT), point) for n in (8, 10))
     assert density == pytest.approx(0.7 * without + 0.3 * with_unit, rel=1e-7)
+
+
+@pytest.mark.parametrize("order", [("sigma", "nu"), ("nu", "sigma")])
+def test_the_parameters_of_a_bambi_family_have_one_order_in_every_process(order, monkeypatch):
+    """Bambi keeps them in a set, whose order follows the hash seed of the process."""
+    monkeypatch.setattr(bambi.Family, "auxiliary_parameters", order)
+    model = bambi.Model("y ~ x", pd.DataFrame({"x": ALL, "y": np.sin(ALL)}), family="t")
+    parameters = read(model)._assembly.detach.inputs.parameters
+    assert [parameter.name for parameter in parameters] == ["nu", "sigma", "Intercept", "x"]
+    assert tuple(model.marginal_parameters) == order

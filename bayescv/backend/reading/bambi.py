@@ -29,6 +29,10 @@ class BambiModel:
 
     def __init__(self, model: Any) -> None:
         self._model = copy.copy(model)
+        # Bambi lists a family's other parameters in the order of a set, which differs between
+        # processes. So would the draws for a seed, and the name of a checkpoint.
+        in_order = dict(sorted(model.marginal_parameters.items()))
+        self._model._components = model.conditional_parameters | in_order
         with running_the_model("build", "model.build() shows where"):
             self._model.build()
         self.pymc: pm.Model = self._model.backend.model
