@@ -54,31 +54,37 @@ class Filter:
 
     def __call__(self, y: np.ndarray, position: np.ndarray) -> np.ndarray:
         """Compute the feature, given each row's position in its series. It is NaN at the starts."""
-        x, size = self.scale(y), self.size
-        x = x - x.mean()
-        if self.kind == "rolling":
-            total = np.append(0, np.cumsum(x))
-            x = np.where(position >= size - 1, (total - shifted(total, int(size)))[1:], np.nan)
-        elif self.kind == "difference":
-            x = np.where(position >= size, x - shifted(x, int(size)), np.nan)
-        elif self.kind != "copy":
-            first, faded = np.arange(len(x)) - position, size ** (position + 1.0)
-            total = lfilter([1], [1, -size], x)
-            total -= faded * np.append(0, total)[first]  # Forget the series before this one.
-            if self.kind == "exponential":
-                x = (1 - size) * total + faded * x[first]
-            elif self.kind == "settled":
-                x = np.where(faded < 1e-5, total, np.nan)
-            else:
-                x = total / (position + 1 if size == 1 else (1 - faded) / (1 - size))
-        if not self.lag:
-            return x
+        feature = _filtered(_centred(self.scale(y)), position, self.kind, self.size)
         is_same_series = shifted(position.astype(float), self.lag) == position - self.lag
-        return np.where(is_same_series, shifted(x, self.lag), np.nan)
+        return np.where(is_same_series, shifted(feature, self.lag), np.nan)
 
 
 LAST = Filter("copy", lag=1)
 """The last response, which is the commonest feature by far."""
+
+
+def _centred(values: np.ndarray) -> np.ndarray:
+    return values - values.mean(axis=-1, keepdims=True)
+
+
+def _filtered(x: np.ndarray, position: np.ndarray, kind: _Kind, size: float) -> np.ndarray:
+    """Apply a filter, with no lag, along the last axis."""
+    if kind == "copy":
+        return x
+    if kind == "difference":
+        return np.where(position >= size, x - shifted(x, int(size)), np.nan)
+    zero = np.zeros((*x.shape[:-1], 1))
+    if kind == "rolling":
+        total = np.hstack([zero, x.cumsum(axis=-1)])
+        return np.where(position >= size - 1, (total - shifted(total, int(size)))[..., 1:], np.nan)
+    first, faded = np.arange(len(position)) - position, size ** (position + 1.0)
+    total = lfilter([1], [1, -size], x)
+    total -= faded * np.hstack([zero, total])[..., first]  # Forget the series before this one.
+    if kind == "exponential":
+        return (1 - size) * total + faded * x[..., first]
+    if kind == "settled":
+        return np.where(faded < 1e-5, total, np.nan)
+    return total / (position + 1 if size == 1 else (1 - faded) / (1 - size))
 
 
 def _turns(values: np.ndarray) -> np.ndarray:
@@ -116,31 +122,25 @@ class _Turns:
         return shared / 2 * ((1 + net) * np.log1p(net) + (1 - net) * np.log1p(-net))
 
 
-@dataclass(frozen=True, eq=False)
 class Catalogue:
     """All the filters of one response, laid out so that a column is screened by a few products."""
 
-    y: np.ndarray
-    position: np.ndarray
-
-    @cached_property
-    def _filters(self) -> list[Filter]:
-        longest = self.position.max()
+    def __init__(self, y: np.ndarray, position: np.ndarray) -> None:
+        longest, scaled = position.max(), dict(on_scales(y))
         shapes: list[tuple[_Kind, float]] = [
             *(("difference", span) for span in _DIFFERENCES if span < longest),
             *(("rolling", window) for window in _WINDOWS if window <= longest),
             *(("exponential", decay) for decay in _DECAYS[:-1]),
             *(("adjusted", decay) for decay in _DECAYS),
         ]
-        return [Filter(*shape, scale) for scale, _ in on_scales(self.y) for shape in shapes]
-
-    @cached_property
-    def _features(self) -> np.ndarray:
-        return np.array([each(self.y, self.position) for each in self._filters])
+        self._filters = [Filter(*shape, scale) for scale in scaled for shape in shapes]
+        images = _centred(np.array(list(scaled.values())))
+        features = np.stack([_filtered(images, position, *shape) for shape in shapes], axis=1)
+        self._y, self._features = y, features.reshape(-1, len(y))
 
     @cached_property
     def _all_turns(self) -> tuple[_Turns, _Turns]:
-        return _Turns(_at_lags(_turns(self.y), _COPY_LAGS, 0)), _Turns(_turns(self._features))
+        return _Turns(_at_lags(_turns(self._y), _COPY_LAGS, 0)), _Turns(_turns(self._features))
 
     def _evidence(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         """Score each copy, and each other filter at each lag. Count the column's turns too."""
@@ -151,7 +151,7 @@ class Catalogue:
         else:  # In a product with a dummy, the rows that count need not be neighbours.
             rows = rows[:100]
             turns = _turns(values[rows])
-            copies = _Turns(_turns(_at_lags(self.y, _COPY_LAGS, np.nan)[:, rows]))
+            copies = _Turns(_turns(_at_lags(self._y, _COPY_LAGS, np.nan)[:, rows]))
             lagged = (self._features[:, np.maximum(rows - lag, 0)] for lag in _LAGS[:3])
             others = np.vstack([_Turns(_turns(each)).agreement(turns[None]) for each in lagged])
         return copies.agreement(turns[None])[0], others, abs(turns).sum()
