@@ -99,7 +99,9 @@ class FittedModel:
         with open_session(options) as session:
             problem = Problem(source, plan, reading.observed, options, fits_test_rows=False)
             workers = Workers(source.model, session)
-            return problem.full, obtain_full_fit(problem, None, workers, keep_as_given=False).first
+            return problem.full_target, obtain_full_fit(
+                problem, None, workers, keep_as_given=False
+            ).first
 
 
 def _holding_out(usable: np.ndarray, rows: np.ndarray) -> Plan:

@@ -46,7 +46,7 @@ class Blocks:
         return found
 
     def members(self, blocks: np.ndarray) -> np.ndarray:
-        """Return a row of parameters for each block. Short rows end in the number of parameters."""
+        """Return a row of parameters for each block, padded with a dummy one after the last."""
         inside = np.flatnonzero(self.of_parameter >= 0)
         by_block = Ragged.grouping(self.of_parameter[inside], self.of_parameter.max() + 1)
         listed = by_block.take(blocks)
@@ -54,6 +54,22 @@ class Blocks:
         places = np.arange(len(listed.values)) - listed.offsets[listed.owners]
         table[listed.owners, places] = inside[listed.values]
         return table
+
+    def holds(self, terms: Terms, data: Data, draws: np.ndarray, moved: np.ndarray) -> bool:
+        """Confirm, at each draw, that moving a random half of the blocks changes no other term.
+
+        Which terms a parameter enters can depend on the other parameters, as it does under a
+        switch, and on the data.
+        """
+        rng, everything = np.random.default_rng(0), np.arange(len(terms.rows))
+        for draw, other in zip(draws, moved, strict=True):
+            # The last entry serves the number -1, so what is in no block stays where it is.
+            is_moved = np.append(rng.random(self.of_parameter.max() + 1) < 0.5, False)
+            points = np.stack([draw, np.where(is_moved[self.of_parameter], other, draw)])
+            before, after = terms.values(points, everything, data)
+            if (before != after)[~is_moved[self.of_term]].any():
+                return False
+        return True
 
 
 def terms_of(terms: Terms, units: Ragged) -> Ragged:
@@ -79,7 +95,10 @@ def find_blocks(
 
     Parameters
     ----------
-    terms, data, units
+    terms, data
+        The log density, and the data to evaluate it with.
+    units
+        The rows of each unit.
     variables
         Those whose elements may go into blocks.
     draws, moved
@@ -90,7 +109,7 @@ def find_blocks(
     # The graph's nodes are the terms, then the parameters. A unit's terms are joined to its first.
     edges = np.column_stack([own.values, own.values[own.offsets[own.owners]]])
     is_inside, labels, n_blocks = np.zeros(n_parameters, bool), None, 0
-    for variable in sorted(variables, key=lambda each: each.start - each.stop):
+    for variable in sorted(variables, key=lambda each: each.stop - each.start, reverse=True):
         elements = np.arange(variable.start, variable.stop)
         if len(elements) < max(_LEAST_BLOCKS, n_blocks / 2):
             break
@@ -113,7 +132,7 @@ def find_blocks(
     used = np.unique(labels[n_terms:][is_inside])
     numbers[used] = np.arange(len(used))
     blocks = Blocks(numbers[labels[n_terms:]], numbers[labels[:n_terms]])
-    return blocks if _holds_at(blocks, terms, data, draws, moved) else None
+    return blocks if blocks.holds(terms, data, draws, moved) else None
 
 
 def _terms_entered(
@@ -136,20 +155,3 @@ def _terms_entered(
         if sum(map(len, pairs)) > first * len(everything) / 2:
             return None
     return np.concatenate(pairs)
-
-
-def _holds_at(
-    blocks: Blocks, terms: Terms, data: Data, draws: np.ndarray, moved: np.ndarray
-) -> bool:
-    """Confirm, at each draw, that moving a random half of the blocks changes no other term.
-
-    Which terms a parameter enters can depend on the other parameters, as it does under a switch.
-    """
-    rng, everything = np.random.default_rng(0), np.arange(len(terms.rows))
-    for draw, other in zip(draws, moved, strict=True):
-        is_moved = np.append(rng.random(blocks.of_parameter.max() + 1) < 0.5, False)
-        points = np.stack([draw, np.where(is_moved[blocks.of_parameter], other, draw)])
-        before, after = terms.values(points, everything, data)
-        if (before != after)[~is_moved[blocks.of_term]].any():
-            return False
-    return True

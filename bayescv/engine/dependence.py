@@ -1,8 +1,10 @@
 """Estimate from the full fit how much the units' held-out scores depend on each other.
 
-To first order, the dependence of two units is the posterior covariance of their log-likelihoods.
-The error of a difference between two models needs that covariance. It is kept in a small form, the
-*sketch*, in which units are added up in a few *pools*; see `bayescv.records.dependence`.
+Each unit trains the fits that score the others, so the scores are not independent, and the error of
+a difference between two models must allow for that. To first order, the dependence of two units is
+the posterior covariance of their log-likelihoods. That matrix is too large to keep. So the units
+are added up, with random signs, in a few *pools*, and the *sketch* is the covariance of those sums.
+`bayescv.records.dependence` defines both.
 """
 
 from collections.abc import Iterable
@@ -19,7 +21,7 @@ from bayescv.records import Ragged
 from bayescv.records.dependence import as_sketch, pooling, reciprocity
 
 # Log densities to evaluate, which take under 0.1 s, within these limits on the number of draws.
-# The fewest give the term an error of about a hundredth for each parameter.
+# With the fewest, the variance that this adds has an error of about 0.01 for each parameter.
 _CELLS = 5_000_000
 _FEWEST_DRAWS, _MOST_DRAWS = 500, 2_000
 # Correcting for more leverage than this would add more Monte Carlo error than it removes bias.
@@ -28,10 +30,10 @@ _MOST_LEVERAGE = 0.5
 
 def sketch_dependence(problem: Problem, full: FullFit) -> np.ndarray | None:
     """Return the sketch, or None if no two units of the design train each other."""
-    plan, model, target = problem.plan, problem.model, problem.full
+    plan, model, target = problem.plan, problem.model, problem.full_target
     if not reciprocity(plan):
         return None
-    units = problem.units.take(np.unique(plan.unit, return_index=True)[1])
+    units = problem.scored_rows.take(plan.first_scorings)
     n_trained = np.bincount(units.owners, target.train[units.values], len(units))
     trained = np.flatnonzero((n_trained == units.sizes) & (n_trained > 0))
     units, pools, draws = units.take(trained), pooling(plan)[:, trained], full.draws().values

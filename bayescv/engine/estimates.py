@@ -7,7 +7,7 @@ import numpy as np
 
 from bayescv.engine.estimators.base import Scores
 from bayescv.engine.fits.pooled import Fit
-from bayescv.engine.monte_carlo import N_BATCHES, Simulation, variance
+from bayescv.engine.monte_carlo import Simulation, variance
 from bayescv.engine.problem import Problem
 
 
@@ -16,8 +16,9 @@ class Estimates:
 
     Attributes
     ----------
-    values, variances : ndarray, shape (scorings,)
-        The variance is what the scoring adds to that of its unit's score.
+    values : ndarray, shape (scorings,)
+    variances : ndarray, shape (units,)
+        The Monte Carlo variance of each unit's score.
     methods : ndarray of str, shape (scorings,)
     is_impossible : ndarray of bool, shape (scorings,)
         Scorings with a row of zero density. They score -inf, with no error and no doubt.
@@ -32,17 +33,16 @@ class Estimates:
     """
 
     def __init__(self, problem: Problem, found: Sequence[Scores]) -> None:
-        plan, size = problem.plan, len(problem.units)
-        self.is_impossible = problem.units.sizes < plan.scored.sizes
-        self.values, self.variances = np.full(size, np.nan), np.zeros(size)
+        plan, size = problem.plan, problem.n_scorings
+        self.is_impossible = problem.scored_rows.sizes < plan.scored.sizes
+        self.values, self.variances = np.full(size, np.nan), np.zeros(plan.n_units)
         self.methods = np.empty(size, object)
         self.doubts: dict[str, list[int]] = defaultdict(list)
         self.failed_fits: dict[Fit, list[int]] = defaultdict(list)
         self.bias = sum(scores.bias for scores in found)
-        self._parts: list[tuple[Simulation, np.ndarray, np.ndarray]] = []
 
         share_of_unit = ~self.is_impossible / np.bincount(plan.unit)[plan.unit]
-        totals: dict[Simulation, np.ndarray] = defaultdict(lambda: np.zeros(N_BATCHES))
+        pieces: dict[Simulation, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         for scores in found:
             scorings, is_possible = scores.scorings, ~self.is_impossible[scores.scorings]
             self.values[scorings] = np.where(is_possible, scores.values, -np.inf)
@@ -50,14 +50,21 @@ class Estimates:
             for reason, mask in scores.doubts.items():
                 if (mask & is_possible).any():
                     self.doubts[reason] += scorings[mask & is_possible].tolist()
-            for simulation, errors in scores.errors.items() if is_possible.any() else ():
+            if not is_possible.any():
+                continue
+            for simulation, errors in scores.errors.items():
                 weighted = share_of_unit[scorings, None] * errors
-                totals[simulation] += weighted.sum(axis=0)
-                self.variances[scorings] += (variances := variance(weighted))
-                self._parts.append((simulation, scorings, variances))
+                pieces[simulation].append((plan.unit[scorings], weighted))
                 if isinstance(simulation, Fit) and simulation.fault:
                     self.failed_fits[simulation] += scorings[is_possible].tolist()
-        self.by_simulation = {each: float(variance(errors)) for each, errors in totals.items()}
+
+        self.by_simulation: dict[Simulation, float] = {}
+        self._parts: list[tuple[Simulation, np.ndarray, np.ndarray]] = []
+        for simulation, own in pieces.items():
+            units, errors = _added_by_unit(*map(np.concatenate, zip(*own, strict=True)))
+            self.by_simulation[simulation] = float(variance(errors.sum(axis=0)))
+            self.variances[units] += (variances := variance(errors))
+            self._parts.append((simulation, units, variances))
 
     @property
     def mcse(self) -> float:
@@ -66,14 +73,20 @@ class Estimates:
 
     def doublings_for_units(self, allowed_variance: float) -> dict[Simulation, int]:
         """Return the doublings that would bring every single score's variance under a limit."""
-        n_simulations = np.zeros(len(self.values))
-        for _, scorings, _ in self._parts:
-            n_simulations[scorings] += 1
+        n_simulations = np.zeros(len(self.variances))
+        for _, units, _ in self._parts:
+            n_simulations[units] += 1
         needed = np.ceil(np.log2(np.maximum(self.variances / allowed_variance, 1)))
-        doublings: dict[Simulation, int] = defaultdict(int)
-        for simulation, scorings, variances in self._parts:
+        doublings = {}
+        for simulation, units, variances in self._parts:
             # A simulation that adds under half of its even share of a variance is left alone.
-            is_major = variances >= 0.5 * self.variances[scorings] / n_simulations[scorings]
-            most = int(needed[scorings][is_major].max(initial=0))
-            doublings[simulation] = max(doublings[simulation], most)
+            is_major = variances >= 0.5 * self.variances[units] / n_simulations[units]
+            doublings[simulation] = int(needed[units][is_major].max(initial=0))
         return doublings
+
+
+def _added_by_unit(units: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Add up the batch errors of each unit's scorings, since they share one simulation's draws."""
+    order = np.argsort(units, kind="stable")
+    distinct, first = np.unique(units[order], return_index=True)
+    return distinct, np.add.reduceat(errors[order], first)

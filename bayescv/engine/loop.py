@@ -32,9 +32,9 @@ _MANY_REFITS = 1_000
 # The error to aim for in any single score, as a share of the tolerance for the total. At the
 # default it is 0.07 nats, which keeps the worst of a few hundred scores within 0.3.
 _UNIT_SHARE = 1 / 7
-# Extensions may add this multiple of the first runs' draws, which quarters the error. Small
-# problems may always add the second number of draws, since that takes only seconds.
+# Extensions may add this multiple of the first runs' draws, which quarters the error.
 _BUDGET = 16
+# A small problem may always add this many draws, since that takes only seconds.
 _LEAST_BUDGET = 400_000
 _CHEAPER = "KFold(10) needs 10 fits, and LeaveOneOut(subsample=200) at most about 200."
 
@@ -42,12 +42,12 @@ _CHEAPER = "KFold(10) needs 10 fits, and LeaveOneOut(subsample=200) at most abou
 def check_feasible(source: ModelSource, plan: Plan, method_name: str) -> None:
     """Refuse, before any sampling, a method that cannot serve this source and plan."""
     method = method_named(method_name)
-    if method.refits_nothing and not source.is_stable:
+    if method.refits_nothing and not source.can_reweight:
         raise BayesCVError(
             "PSIS reweights one fit, so it cannot redo prepare for each fold. Use "
             "method='auto' or 'exact'."
         )
-    if method.refits_everything or not source.is_stable:
+    if method.refits_everything or not source.can_reweight:
         refuse_too_many(plan.n_folds)
 
 
@@ -67,7 +67,7 @@ def run_folds(
     estimators = [kind(problem, full, fits, workers.cores) for kind in method.estimators]
 
     while True:
-        waiting = np.arange(len(problem.units))
+        waiting = np.arange(problem.n_scorings)
         scores: list[Scores] = []
         served: dict[Estimator, np.ndarray] = {}
         for estimator in estimators:
@@ -77,7 +77,8 @@ def run_folds(
                 fits += new_fits
                 _advance(dict.fromkeys(proposed, 0), workers)
             found = estimator.score(waiting)
-            served[estimator] = np.concatenate([waiting[:0], *(each.scorings for each in found)])
+            scored = [each.scorings for each in found]
+            served[estimator] = np.concatenate(scored) if found else np.empty(0, int)
             scores, waiting = scores + found, np.setdiff1d(waiting, served[estimator])
         assert not waiting.size, "The last estimator of a method must serve all that is left."
         estimates = Estimates(problem, scores)
@@ -108,10 +109,12 @@ def _extensions(
     """Choose the simulations to lengthen, and how often to double each."""
     first_draws = sum(fit.diagnostics[0].draws for fit in fits)
     spent = sum(fit.size for fit in fits) - first_draws
+    # More draws of the sound fits cannot make up for the error of a failed one.
+    sound = {k: v for k, v in estimates.by_simulation.items() if k not in estimates.failed_fits}
     return choose_doublings(
-        estimates.by_simulation,
+        sound,
         required=estimates.doublings_for_units((_UNIT_SHARE * tolerance) ** 2),
-        # More draws do not lower the bias, so it may take up half of the allowed variance at most.
+        # More draws do not lower the bias, so at least half of the allowance is left for noise.
         allowed=max(tolerance**2 - estimates.bias**2, tolerance**2 / 2),
         budget=max(_BUDGET * first_draws, _LEAST_BUDGET) - spent,
     )

@@ -30,7 +30,7 @@ class Simulation(ABC):
 
     @abstractmethod
     def tasks(self, doublings: int) -> Sequence[Callable[[], Task]]:
-        """Return makers of the tasks that come next (for 0) or that double the draws so often."""
+        """Return makers of tasks: for 0, those that it proposed; for k, 2**k times the draws."""
 
     @property
     @abstractmethod
@@ -40,7 +40,7 @@ class Simulation(ABC):
     @property
     @abstractmethod
     def room(self) -> int:
-        """How many more times it may be doubled."""
+        """How many more times it may be doubled. This must fall to 0 as it is lengthened."""
 
     @abstractmethod
     def add(self, outcome: Any, is_cached: bool) -> None:
@@ -70,8 +70,8 @@ class Batched:
 class Average:
     """A weighted average of the likelihood of each unit, kept by batch.
 
-    ``top`` is the log of sum(weight x likelihood), and ``bottom`` the log of sum(weight). Each has
-    the shape (units, batches).
+    ``top`` is the log of sum(weight x likelihood), and ``bottom`` the log of sum(weight).
+    Each has the shape (units, batches), or one row where all the units share their weights.
     """
 
     top: np.ndarray

@@ -86,14 +86,14 @@ class Sampler:
             chains=int(self.chains or chains),
             draws=int(self.draws or draws),
             tune=int(self.tune or tune),
-            target_accept=float(self.target_accept or 0.8),
+            target_accept=float(self.target_accept or ChainSettings.target_accept),
             backend=self.backend,
         )
 
 
 @dataclass(frozen=True)
 class Options:
-    """The options of ``cross_validate``. The first four decide the numbers, and the rest do not."""
+    """The options of ``cross_validate``. Of those, only the first four affect the numbers."""
 
     method: str = "auto"
     tolerance: float = 0.5
@@ -103,7 +103,8 @@ class Options:
     executor: Any = None
     checkpoint: str | os.PathLike | None = None
     progress: bool = True
-    # A search under the log loss needs no predictions of the models that it passes over.
+    # Not the user's: a search under the log loss needs no predictions of the models that it passes
+    # over, and no Pareto k for their flat weights.
     predicts: bool = True
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from bayescv.engine.protocol import Forecast, Model, Target
 from bayescv.records import Predictive, Ragged, Response, n_levels, quantile_levels
 
 # Samples summarised at once: few enough to stay in the processor's cache.
-_BLOCK = 500_000
+_CHUNK = 500_000
 # A mean counts as existing if all but this share of the posterior has one.
 _MAX_UNDEFINED = 0.1
 # The error of a mean is kept for this many batches: enough for an error bar, and small to save.
@@ -111,9 +111,9 @@ def _summarise(
     cores: Cores,
 ) -> Predictive:
     per_value = len(weights) * (1 if forecast.samples is None else len(forecast.samples))
-    width = max(1, _BLOCK // per_value)
+    width = max(1, _CHUNK // per_value)
 
-    def summarise_block(first: int) -> tuple[np.ndarray, ...]:
+    def summarise_chunk(first: int) -> tuple[np.ndarray, ...]:
         at = slice(first, first + width)
         own, y = weights[:, forecast.unit[at]] if weights.shape[1] > 1 else weights, forecast.y[at]
         expectation, deviations = _expectation(forecast.expectation[:, at], own, replicates)
@@ -123,8 +123,8 @@ def _summarise(
             spread = _quantiles(forecast.samples[..., at], own, y, levels, response.kind == "count")
         return expectation, deviations, *spread
 
-    blocks = cores.map(summarise_block, range(0, max(len(forecast.y), 1), width))
-    expectation, deviations, *spread = map(np.concatenate, zip(*blocks, strict=True))
+    chunks = cores.map(summarise_chunk, range(0, max(len(forecast.y), 1), width))
+    expectation, deviations, *spread = map(np.concatenate, zip(*chunks, strict=True))
     scoring, row = scorings[forecast.unit].astype(np.int32), forecast.row.astype(np.int32)
     source = np.zeros(len(row), np.int32)
     return Predictive(response, scoring, row, forecast.y, expectation, deviations, source, *spread)

@@ -24,16 +24,16 @@ class Fold:
     ----------
     target : Target
     scorings : ndarray of int
-    units : Ragged
+    scored_rows : Ragged
         The rows to score in each.
-    rows : Ragged
+    predicted_rows : Ragged
         The rows to predict in each: those, and any to which the model gives zero density.
     """
 
     target: Target
     scorings: np.ndarray
-    units: Ragged
-    rows: Ragged
+    scored_rows: Ragged
+    predicted_rows: Ragged
 
 
 class Problem:
@@ -45,19 +45,22 @@ class Problem:
     Parameters
     ----------
     source, plan, observed, options
+        The models, the folds, the responses and the user's options.
     fits_test_rows
         Whether the full fit also trains on rows that no fold trains on, such as a holdout's.
 
     Attributes
     ----------
-    full : Target
+    full_target : Target
         The posterior of the full fit.
-    units : Ragged
+    scored_rows : Ragged
         The rows of each scoring.
+    n_scorings : int
     impossible : ndarray of bool, shape (rows,)
         The rows of zero density.
     leaves_one_out : bool
-        Whether each fold's posterior is the full fit's with one unit taken out.
+        Whether each fold's posterior is the full fit's with one unit taken out. That takes both
+        such a plan and a source that allows reweighting. Each unit then has one scoring.
     """
 
     def __init__(
@@ -72,7 +75,7 @@ class Problem:
         self.source, self.model, self.plan = source, source.model, plan
         self.observed, self.options = observed, options
         self.sampler = options.sampler or Sampler()
-        self.leaves_one_out = plan.leaves_one_out and plan.n_folds > 1 and source.is_stable
+        self.leaves_one_out = plan.leaves_one_out and plan.n_folds > 1 and source.can_reweight
         # A few folds are in use at any time, and a source may take long to make each.
         self.fold = lru_cache(maxsize=16)(self._fold)
 
@@ -80,8 +83,8 @@ class Problem:
         is_ever_trained = np.bincount(held_out, minlength=len(plan.usable)) < plan.n_folds
         full = source.target(plan.usable & (is_ever_trained | fits_test_rows))
         self.impossible = impossible_rows(self.model, replace(full, train=plan.usable))
-        self.full = replace(full, train=full.train & ~self.impossible)
-        if not self.full.train.any():
+        self.full_target = replace(full, train=full.train & ~self.impossible)
+        if not self.full_target.train.any():
             raise BayesCVError(
                 f"{listing(map(repr, observed.names))} has zero density at every observation, for "
                 "all parameter values tried. Check that the distribution's support fits the data, "
@@ -89,12 +92,15 @@ class Problem:
             )
         is_kept = ~self.impossible[plan.scored.values]
         offsets = np.append(0, np.cumsum(is_kept))[plan.scored.offsets]
-        self.units = Ragged(plan.scored.values[is_kept], offsets)
+        self.scored_rows = Ragged(plan.scored.values[is_kept], offsets)
+        self.n_scorings = len(plan.scored)
 
     def _fold(self, number: int) -> Fold:
         target, scorings = self.source.target(self.plan.train(number)), self.plan.scorings(number)
         target = replace(target, train=target.train & ~self.impossible)
-        return Fold(target, scorings, self.units.take(scorings), self.plan.scored.take(scorings))
+        return Fold(
+            target, scorings, self.scored_rows.take(scorings), self.plan.scored.take(scorings)
+        )
 
     def fold_of(self, scoring: int) -> Fold:
         """Return the fold that a scoring belongs to."""
@@ -102,7 +108,7 @@ class Problem:
 
     def tempered(self, scoring: int, beta: float) -> Target:
         """Return the posterior given a unit's fold and its own likelihood to the power beta."""
-        return replace(self.fold_of(scoring).target, unit=self.units[scoring], beta=beta)
+        return replace(self.fold_of(scoring).target, unit=self.scored_rows[scoring], beta=beta)
 
     def name(self, fold: int) -> str:
         """Name a fit for a message."""
@@ -117,7 +123,7 @@ class Problem:
         if not rows.size:
             return
         thinned = draws[:: max(1, len(draws) * len(rows) // MAX_CELLS)]
-        densities = self.model.evaluate(thinned, self.full, Ragged.singles(rows))
+        densities = self.model.evaluate(thinned, self.full_target, Ragged.singles(rows))
         if (possible := np.isfinite(densities.removed).any(axis=0)).any():
             raise BayesCVError(
                 f"Rows {listing(self.observed.labels[rows[possible]])} have zero density at every "

@@ -105,7 +105,7 @@ class Densities:
     prior : ndarray, shape (S,)
         Everything that stays in every fit.
     known : ndarray, shape (S,)
-        The likelihood of the known rows.
+        The log-likelihood of the known rows, which are the target's training rows.
     scores : ndarray, shape (S, units)
         The scored responses of each unit, given the known rows outside it.
     withheld : ndarray, shape (S, units), optional
@@ -225,7 +225,7 @@ class Model(Protocol):
         """Return the model's own initial point, then others far from it and from each other."""
 
     def can_temper(self, target: Target) -> bool:
-        """Say whether the target can be sampled with beta above 0."""
+        """Say whether the target can be sampled with beta above 0; across a gap it may not."""
 
     def sample(
         self,

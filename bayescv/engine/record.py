@@ -13,7 +13,7 @@ from bayescv.engine.fits.full import FullFit
 from bayescv.engine.fits.pooled import Fit
 from bayescv.engine.monte_carlo import log_mean
 from bayescv.engine.predictions import Drawn, Predictions, draw_responses, thinning
-from bayescv.engine.problem import Problem
+from bayescv.engine.problem import FULL, Problem
 from bayescv.engine.protocol import evaluate_in_chunks
 from bayescv.errors import listing
 from bayescv.records import Ragged, Record, Run, quantile_levels
@@ -45,16 +45,20 @@ class InSample:
 
 def assess_in_sample(problem: Problem, full: FullFit, cores: Cores) -> InSample:
     """Predict and score the full fit's own rows, for training losses and ``p_eff``."""
-    model, rows, draws = problem.model, np.flatnonzero(problem.full.train), full.draws().values
+    model, rows, draws = (
+        problem.model,
+        np.flatnonzero(problem.full_target.train),
+        full.draws().values,
+    )
     draws, units = draws[thinning(len(draws), model.n_values)], Ragged.singles(rows)
-    lpd, p_waic = np.full(len(problem.full.train), np.nan), 0.0
-    for positions, densities in evaluate_in_chunks(model, draws, problem.full, units):
+    lpd, p_waic = np.full(len(problem.full_target.train), np.nan), 0.0
+    for positions, densities in evaluate_in_chunks(model, draws, problem.full_target, units):
         lpd[rows[positions]] = log_mean(densities.scores)
         p_waic += densities.scores.var(axis=0, ddof=1).sum()
     if not problem.options.predicts:
         return InSample(Drawn(model, draws, []), (), lpd, float(p_waic))
     seed = problem.options.seed_for("in-sample predictions")
-    drawn = draw_responses(model, draws, problem.full, units, seed)
+    drawn = draw_responses(model, draws, problem.full_target, units, seed)
     predictions = drawn.summarise(np.arange(len(rows)), cores=cores, errors=False)
     return InSample(drawn, predictions, lpd, float(p_waic))
 
@@ -114,14 +118,14 @@ def _pointwise(
     codes, methods = pd.factorize(estimates.methods, sort=True)
     by_rarity = np.argsort(-np.bincount(codes)[codes], kind="stable")
     unit_codes = np.zeros(plan.n_units, int)
-    unit_codes[plan.unit[by_rarity]] = codes[by_rarity]
+    unit_codes[plan.unit[by_rarity]] = codes[by_rarity]  # The last value for a unit stays.
     is_unreliable = np.zeros(len(plan.fold), bool)
     for scorings in (*estimates.doubts.values(), *estimates.failed_fits.values()):
         is_unreliable[scorings] = True
     table = {
         "elpd": plan.by_unit(estimates.values),
-        "mcse": np.sqrt(np.bincount(plan.unit, estimates.variances)),
-        "fold": plan.fold[np.unique(plan.unit, return_index=True)[1]].astype(np.int32),
+        "mcse": np.sqrt(estimates.variances),
+        "fold": plan.fold[plan.first_scorings].astype(np.int32),
         "method": pd.Categorical.from_codes(unit_codes, list(methods)),
         "reliable": plan.by_unit(is_unreliable) == 0,
     }
@@ -133,7 +137,7 @@ def _pointwise(
 
 
 def _fits_table(problem: Problem, fits: Sequence[Fit]) -> pd.DataFrame:
-    n_train = np.append(problem.plan.train_sizes, problem.full.train.sum())
+    n_train = dict(enumerate(problem.plan.train_sizes)) | {FULL: problem.full_target.train.sum()}
     rows = [
         {
             "fold": fit.fold,

@@ -21,8 +21,8 @@ _ALL_TRIED = 100
 # With more folds, this many units are tried from among the highest, the lowest and the most
 # influential, and three times as many at random.
 _SOME_TRIED = 8
-# Nats. Changes of data are ignored if they add up to less, and none is over a tenth of it. That is
-# about the Monte Carlo error of the most precise totals.
+# Changes of data are ignored while they total under this many nats, and each is under a tenth of
+# that. It is about the Monte Carlo error of the most precise totals.
 _IGNORED = 0.02
 # Nats. What the untried units may add up to. It is larger since it includes Monte Carlo error.
 _IGNORED_IN_SAMPLE = 0.15
@@ -39,7 +39,7 @@ class ModelSource(Protocol):
         """The model that every training set shares."""
 
     @property
-    def is_stable(self) -> bool:
+    def can_reweight(self) -> bool:
         """Whether a fit to one training set may be reweighted to stand in for a fit to another.
 
         If so, ``changed_without`` flags the units whose own data must be used in doing that.
@@ -57,7 +57,7 @@ class FinishedModel:
     """A model that is the same for every training set."""
 
     model: Model
-    is_stable = True
+    can_reweight = True
 
     def target(self, train: np.ndarray) -> Target:
         """Return the posterior given the rows in a mask."""
@@ -75,7 +75,7 @@ class PreparedModel:
     model: Model
     prepare: Callable[[np.ndarray], Data]
     _digests: dict[bytes, bytes] = field(default_factory=dict)
-    is_stable = False
+    can_reweight = False
 
     def target(self, train: np.ndarray) -> Target:
         """Return the posterior given the rows in a mask, and check that it is repeatable."""
@@ -109,7 +109,7 @@ class RebuiltModel:
     learn: Callable[[np.ndarray], Data]
     y: np.ndarray
     _cache: dict[bytes, Data] = field(default_factory=dict)
-    is_stable = True
+    can_reweight = True
 
     def target(self, train: np.ndarray) -> Target:
         """Return the posterior given the rows in a mask."""

@@ -2,8 +2,8 @@
 
 Held-out scores are not independent, since each unit trains the fits that score the others. The
 *dependence* of two units is how much the log score of either moves when the other joins its
-training set. A matrix of these would grow with the square of the data. So units are pooled into
-blocks, each with a random sign, and only the dependence between blocks is kept. The signs make
+training set. A matrix of these would grow with the square of the data. So units are added up in
+pools, each with a random sign, and only the dependence between pools is kept. The signs make
 cross products cancel, so this *sketch* has the same expected sum of squares as the whole matrix,
 and so has the difference between two models' sketches.
 """
@@ -17,14 +17,14 @@ from bayescv.records.plan import Plan
 
 # Up to this many units are kept exactly. With more, a sum of squares has a relative error of at
 # most sqrt(8 / 256), which is 18%. A sketch then takes 260 kB.
-_BLOCKS = 256
+_POOLS = 256
 # Enough units to find the share of pairs that train each other to about 1%.
 _SAMPLED_UNITS = 64
 
 
 @lru_cache(maxsize=4)
 def pooling(plan: Plan) -> sparse.csc_array:
-    """Return the matrix, of shape (blocks, units), that adds units into blocks with their signs.
+    """Return the matrix, of shape (pools, units), that adds units into pools with their signs.
 
     It depends on the plan alone, so all the models of a comparison are pooled alike. The units of
     a cluster stay together.
@@ -32,21 +32,21 @@ def pooling(plan: Plan) -> sparse.csc_array:
     units = np.arange(plan.n_units)
     cluster = units if plan.cluster is None else np.unique(plan.cluster, return_inverse=True)[1]
     n = int(cluster.max()) + 1
-    block, sign = np.arange(n), np.ones(n)
-    if n > _BLOCKS:
+    pool, sign = np.arange(n), np.ones(n)
+    if n > _POOLS:
         # Saved sketches rely on these numbers, and only this generator's stream never changes.
         rng = np.random.RandomState(0)
-        block, sign = rng.permutation(n) % _BLOCKS, rng.choice([-1.0, 1.0], n)
-    return sparse.csc_array((sign[cluster], (block[cluster], units)))
+        pool, sign = rng.permutation(n) % _POOLS, rng.choice([-1.0, 1.0], n)
+    return sparse.csc_array((sign[cluster], (pool[cluster], units)))
 
 
 def as_sketch(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Pack two independent estimates of the dependence between blocks, each a symmetric matrix.
+    """Pack two independent estimates of the dependence between pools, each a symmetric matrix.
 
     Returns
     -------
     ndarray of float32, shape (2, pairs)
-        Each pair of different blocks once. The product of the two rows estimates a square
+        Each pair of different pools once. The product of the two rows estimates a square
         without the bias that Monte Carlo error gives to the square of either.
     """
     pairs = np.triu_indices(len(first), 1)

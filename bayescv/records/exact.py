@@ -9,11 +9,10 @@ from bayescv.records.plan import Plan
 
 def pointwise_table(plan: Plan, scores: np.ndarray, method: str) -> pd.DataFrame:
     """Return `Record.pointwise`, given the log score of each scoring."""
-    first_scoring = np.unique(plan.unit, return_index=True)[1]
     columns = {
         "elpd": plan.by_unit(scores),
         "mcse": 0.0,
-        "fold": plan.fold[first_scoring].astype(np.int32),
+        "fold": plan.fold[plan.first_scorings].astype(np.int32),
         "method": pd.Categorical.from_codes(np.zeros(plan.n_units, np.int8), pd.Index([method])),
         "reliable": True,
     }

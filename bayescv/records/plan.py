@@ -143,6 +143,11 @@ class Plan:
         return int(self.usable.sum()) - held - self.omitted.sizes
 
     @property
+    def first_scorings(self) -> np.ndarray:
+        """The first scoring of each unit."""
+        return np.unique(self.unit, return_index=True)[1]
+
+    @property
     def n_scored_rows(self) -> float:
         """The rows of all the units together. A row counts once for each unit that holds it."""
         return self.by_unit(self.scored.sizes).sum()

@@ -53,7 +53,7 @@ def score_plan(
 
 def _dependence(full: Posterior, z: np.ndarray, y: np.ndarray, plan: Plan) -> np.ndarray:
     """Sketch how the units' scores depend on each other."""
-    units = plan.scored.take(np.unique(plan.unit, return_index=True)[1])
+    units = plan.scored.take(plan.first_scorings)
     pulls = np.add.reduceat(full.pulls(z[units.values], y[units.values]), units.offsets[:-1])
     pooled = pooling(plan) @ pulls
     exact = pooled @ pooled.T

@@ -224,3 +224,50 @@ def horseshoe(seed, n=5, width=7):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(n, width))
     return Horseshoe(x, 5 * x[:, 0] + rng.normal(size=n))
+
+
+class Classes(Integrable, StandIn):
+    """y ~ N(3 z, 1), where each row's own z is 0 or 1 with equal probability."""
+
+    def __init__(self, y):
+        super().__init__(y, len(y))
+        self.discrete, self.variables = np.ones(len(y), bool), [slice(0, len(y))]
+
+    def dispersed(self, n_points, rng):
+        return rng.integers(2, size=(n_points, self.size)).astype(float)
+
+    def from_normal(self, z, weights):
+        return (special.ndtr(z) < special.expit(weights * (3 * self.y - 4.5))).astype(float)
+
+    def mean(self, draws, rows):
+        return 3 * draws[:, rows]
+
+    simulate, log_likelihood = Linear.simulate, Linear.log_likelihood
+
+    def prior_terms(self, draws):
+        return np.where((draws == 0) | (draws == 1), np.log(0.5), -np.inf)
+
+
+class Regrouped(Latent):
+    """Pairs of rows share an effect. Data from `prepare` say which rows are paired."""
+
+    def __init__(self, y):
+        self.pairings = [np.arange(len(y)) // 2, np.arange(len(y)) % (len(y) // 2)]
+        self.models = [Latent(3 * np.eye(len(y) // 2)[pair], y) for pair in self.pairings]
+        super().__init__(self.models[0].x, y)
+
+    def under(self, data):
+        return self.models[int(data["pairing"])]
+
+    def sample(self, target, *arguments):
+        return self.under(target.data).sample(target, *arguments)
+
+    def evaluate(self, draws, target, units):
+        return self.under(target.data).evaluate(draws, target, units)
+
+    @property
+    def terms(self):
+        terms = Terms(self)
+        terms.values = lambda points, at, data: self.under(data).terms.values(points, at, data)
+        terms.gradient = lambda points, to: self.under(to.data).terms.gradient(points, to)
+        return terms

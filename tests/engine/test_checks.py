@@ -231,3 +231,32 @@ def test_psislw_still_negates_its_input_and_refuses_a_constant_tail():
     np.testing.assert_allclose(smoothed, special.log_softmax(-values), atol=0.1)
     with pytest.raises(ValueError, match="tail values are the same"):
         array_stats.psislw(np.zeros(1000))
+
+
+class Untempered(SignedByOneGroup):
+    """As a forecast across a gap is, for which no bridge can be built."""
+
+    def can_temper(self, target):
+        return False
+
+
+def test_a_row_that_favours_a_missing_mode_is_unreliable_where_no_bridge_can_be_built():
+    model = Untempered(np.array([-5, 0.8, 5, 5, 5, 5, 5]))
+    result = run(model, [(np.array([1, 4, 5]), np.array([0, 6]))])
+    assert list(result.pointwise.reliable) == [False, True]
+
+
+class SplitWithoutOneRow(Linear):
+    """Without row 3, each chain sticks in a place of its own."""
+
+    def sample(self, target, settings, start, preconditioner, seed, check):
+        chain = super().sample(target, settings, start, preconditioner, seed, check)
+        return chain if target.train[3] else replace(chain, draws=chain.draws + 1 + seed % 100 / 10)
+
+
+def test_sound_fits_are_not_lengthened_to_make_up_for_a_failed_one():
+    base = regression(0)
+    result = run(SplitWithoutOneRow(base.x, base.y), bcv.KFold(4), method="exact")
+    folds = result.folds.query("fold >= 0 and converged")
+    assert result.mcse > 0.5
+    assert list(folds.draws) == [4000] * 3

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import bayescv as bcv
+from bayescv.engine.sources import PreparedModel
 from tests.engine import integrable
 from tests.engine.stand_ins import run
 from tests.engine.test_workers import assert_same
@@ -107,3 +108,22 @@ def test_a_run_that_needs_no_predictions_makes_none_and_keeps_its_scores(monkeyp
     monkeypatch.setattr(model, "forecast", None)
     frugal = run(model, cv, method=method, predicts=False)
     np.testing.assert_array_equal(frugal.pointwise.elpd, whole.pointwise.elpd)
+
+
+@pytest.mark.parametrize("cv", [bcv.KFold(4), bcv.Holdout(0.3)])
+def test_a_held_out_class_with_a_uniform_prior_is_summed_over(cv):
+    model = integrable.Classes(np.random.default_rng(0).normal(1.5, 2, 20))
+    result = run(model, cv, tolerance=0.01)
+    truth = np.log(stats.norm.pdf(model.y[:, None], [0, 3]).mean(axis=1))
+    is_summed = (result.pointwise.method == "integrated").to_numpy()
+    assert is_summed.mean() > 0.8
+    rows = result.pointwise.index[is_summed]
+    np.testing.assert_allclose(result.pointwise.elpd[rows], truth[rows])
+
+
+def test_blocks_are_not_used_in_a_fold_whose_data_group_the_rows_otherwise():
+    model = integrable.Regrouped(np.random.default_rng(0).normal(0, 2, 24))
+    source = PreparedModel(model, lambda train: {"pairing": np.array(not train.all())})
+    result = run(model, bcv.KFold(4), source=source, tolerance=0.05)
+    assert result.reliable
+    assert abs(errors(model.models[1], result).sum()) < 4 * result.mcse

@@ -48,8 +48,8 @@ class EvenRows(Estimator):
         return [Scores(even, self.work.scores[even], "toy", {})]
 
     def predict(self, served, in_sample):
-        problem, units = self.problem, self.problem.units.take(served)
-        drawn = draw_responses(problem.model, in_sample.draws, problem.full, units, seed=0)
+        problem, units = self.problem, self.problem.scored_rows.take(served)
+        drawn = draw_responses(problem.model, in_sample.draws, problem.full_target, units, seed=0)
         return [drawn.summarise(served)]
 
 

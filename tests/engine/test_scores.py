@@ -321,3 +321,10 @@ def test_a_score_that_rests_on_a_vague_prior_gets_a_note():
     assert not run(model, by_group).record.run.notes
     model.prior_sd = 100.0
     assert "rest on a vague prior" in run(model, by_group).record.run.notes[0]
+
+
+def test_repeats_that_share_their_draws_do_not_shrink_a_units_error():
+    model, rows = regression(0, n=40), np.arange(40)
+    folds = [(rows[rows % 10 != k], rows[rows % 10 == k]) for k in range(10)]
+    once, thrice = (run(model, folds * n, method="psis").pointwise for n in (1, 3))
+    np.testing.assert_allclose(thrice[["elpd", "mcse"]], once[["elpd", "mcse"]])

@@ -38,7 +38,7 @@ def simulate(rng, n, slopes):
 def install(monkeypatch):
     def read(candidate, data, response):
         model = SimpleNamespace(responses=[Response("y", "continuous")])
-        source = SimpleNamespace(model=model, is_stable=True, exact=candidate.model(data))
+        source = SimpleNamespace(model=model, can_reweight=True, exact=candidate.model(data))
         y = data["y"].to_numpy()
         return SimpleNamespace(
             candidate=candidate,

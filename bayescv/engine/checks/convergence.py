@@ -34,7 +34,7 @@ class Diagnostics:
     drifts : bool
         Whether a parameter with a flat prior wanders, as it does under an improper posterior.
     rhat_within : float
-        The largest R-hat between the two halves of any one chain.
+        The largest R-hat between the two halves of any one chain. Measured only if ``rhat`` fails.
     n_cut_short, n_at_wall : int
         As in ``Chain``, for all the chains.
     remedies : tuple of str
@@ -88,7 +88,8 @@ def diagnose(
 
     Two log-likelihoods are watched: that of the training rows, and that of the target's unit, which
     is also returned. With no unit, a random half of the rows stands in, since modes that fit the
-    data equally well in total, but predict differently, disagree on it.
+    data equally well in total, but predict differently, disagree on it. R-hat is the larger of the
+    two, and the effective sample size is that of the first.
     """
     from arviz_stats.base import array_stats
 
@@ -111,7 +112,8 @@ def diagnose(
     within = rhat
     if not rhat <= MAX_RHAT:
         within = max(_rhat(chain[None]) for values in moving for chain in values)
-    diagnostics = Diagnostics(diverging.size, rhat, ess, int(diverging.sum()), drifts, within)
+    n_draws, divergences = diverging.size, int(diverging.sum())
+    diagnostics = Diagnostics(n_draws, rhat, ess, divergences, drifts, rhat_within=within)
     return diagnostics, of_unit.ravel()
 
 
@@ -136,7 +138,7 @@ def refuse_improper(model: Model, target: Target, point: np.ndarray, name: str) 
     if not axes.size:
         return
     (here,) = log_posterior(model, target, point[None])
-    rounding = 1e-13 * (1e3 + abs(here))
+    rounding = 1e-13 * (1e3 + abs(here))  # Some hundreds of times the precision of a float.
 
     def rises_by(slope: int, step: float) -> np.ndarray:
         moved = np.tile(point, (len(axes), 1))

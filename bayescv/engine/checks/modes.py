@@ -21,10 +21,11 @@ _DRAWS, _TUNE, _MAX_DEPTH = 40, 100, 7
 _THINNING = 4
 # Two scouts are in different modes, as far as some rows can tell, if their mean log-likelihoods
 # for those rows differ by this many nats (odds of 20), plus this many standard deviations of the
-# difference between single draws. Without the second, an outlier's noisy one would pass for it.
-_GAIN = 3
-_SPREADS = 2
-# A mode moves when rows are removed, and so may make up this share of its deficit in log mass.
+# difference between single draws, or an outlier's noisy log-likelihood would look like a mode.
+_DISTINCT_NATS = 3
+_DISTINCT_SDS = 2
+# A mode moves when rows are removed, and so may make up this share of its deficit in log mass, or
+# less in proportion as fewer rows are left to refit.
 _RECOVERY = 0.2
 
 
@@ -122,7 +123,8 @@ class Scouts:
         best = self.mass.argmax()
         with np.errstate(invalid="ignore", over="ignore"):
             mean, spread = values.mean(axis=1), np.nan_to_num(values.var(axis=1))
-            return mean[best] - mean > _GAIN + _SPREADS * np.sqrt(spread[best] + spread)
+            difference_sd = np.sqrt(spread[best] + spread)
+            return mean[best] - mean > _DISTINCT_NATS + _DISTINCT_SDS * difference_sd
 
 
 @dataclass(frozen=True, eq=False)

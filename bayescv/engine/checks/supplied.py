@@ -59,9 +59,10 @@ class SuppliedFit:
         elif self.recorded is None:
             matches = _meets_stein_identities(model, target, draws)
         else:
-            # Some samplers record the energy, which is minus the density.
+            # Some samplers record the potential energy, which is minus the density.
             recorded = self.recorded.ravel()[kept]
             gap = min(np.std(density - recorded), np.std(density + recorded))
+            # The two may differ by a constant, and by rounding in single precision.
             matches = gap < 1e-3 + 1e-6 * np.abs(density).max()
         if not matches:
             raise BayesCVError(
@@ -79,15 +80,17 @@ def _meets_stein_identities(model: Model, target: Target, draws: np.ndarray) -> 
         step[axis] = 1e-4 * scale[axis]
         ahead, behind = (log_posterior(model, target, draws + way * step) for way in (1, -1))
         lowest, highest = draws[draws[:, axis].argmin()], draws[draws[:, axis].argmax()]
-        edge = np.array([lowest - 5e3 * step, highest + 5e3 * step])
+        half_sd = 5e3 * step
+        edge = np.array([lowest - half_sd, highest + half_sd])
         if not np.isfinite([*ahead, *behind, *log_posterior(model, target, edge)]).all():
             continue  # The identities do not hold where the density ends at a wall.
         slope = (ahead - behind) / 2e-4
         position = (draws[:, axis] - draws[:, axis].mean()) / scale[axis]
-        for zero in (slope, position * slope + 1):
-            batched = Batched.of_runs([zero])
+        for should_average_zero in (slope, position * slope + 1):
+            batched = Batched.of_runs([should_average_zero])
             means = np.add.reduceat(batched.values, batched.edges[:-1]) / np.diff(batched.edges)
-            # Seven standard errors, since refusing a sound trace would be worse than a near miss.
+            # Seven standard errors and a tenth of a standard deviation, since refusing a sound
+            # trace would be worse than a near miss.
             if abs(means.mean()) > 0.1 + 7 * means.std(ddof=1) / np.sqrt(N_BATCHES):
                 return False
     return True

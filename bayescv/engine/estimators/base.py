@@ -24,7 +24,8 @@ class Scores:
     method : str
         What ``pointwise["method"]`` says of them.
     errors : dict
-        For each simulation that they rest on, their batch errors, of shape (n, batches).
+        For each simulation that they rest on, their batch errors, of shape (n, batches). A fit
+        that adds no error is listed with zeros, so that its failure is still reported.
     doubts : dict
         For each reason to distrust a score, the mask of those that it touches. The reason is a
         sentence with ``{units}`` in it.
@@ -46,7 +47,8 @@ class Estimator(ABC):
 
     The loop gives it some scorings, and runs what it proposes until it proposes nothing. Then it
     asks for scores. Any scorings that get none go to the next estimator. This is repeated whenever
-    a simulation has been lengthened, so an estimator keeps what it has already computed.
+    a simulation has been lengthened, so an estimator keeps what it has already computed. It
+    proposes a ``Fit`` once, and leaves it to the loop to lengthen that.
 
     Attributes
     ----------

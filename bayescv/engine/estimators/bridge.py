@@ -93,8 +93,10 @@ def _errors(terms: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 def _midpoint(low: np.ndarray, high: np.ndarray) -> float | None:
     """Halve the distance between the ends, taking 1 / sd to be linear in beta, as for a normal."""
+    # Ends that barely overlap have log-likelihoods many nats apart, unless they differ in their
+    # support. Then few draws have any density, or those that do are alike, and tempering is no use.
     if len(low) < 10 or np.median(high) - np.median(low) < 0.5:
-        return None  # The ends differ in their support, which tempering cannot change.
+        return None
     low_spread, high_spread = (
         np.ptp(np.quantile(each, [0.16, 0.84])) + 1e-9 for each in (low, high)
     )
@@ -238,8 +240,8 @@ class Bridge(Estimator):
         """The mask of the scorings whose posterior at beta = 1 is the full fit's."""
         problem = self.problem
         if not problem.leaves_one_out or problem.model.withholds:
-            return np.zeros(len(problem.units), bool)
-        return ~self.full.checks.is_changed
+            return np.zeros(problem.n_scorings, bool)
+        return ~self.full.checks.has_own_data
 
     def _update(self) -> None:
         """Bring every ladder's estimate up to date."""
@@ -251,9 +253,12 @@ class Bridge(Estimator):
                 ladder.update(None)
         if not sharing:
             return
-        draws, units = self.full.draws(), problem.units.take([each.scoring for each in sharing])
+        draws, units = (
+            self.full.draws(),
+            problem.scored_rows.take([each.scoring for each in sharing]),
+        )
         for positions, densities in evaluate_in_chunks(
-            problem.model, draws.values, problem.full, units
+            problem.model, draws.values, problem.full_target, units
         ):
             for position, values in zip(positions, densities.scores.T, strict=True):
                 sharing[position].update(Batched(values, draws.edges))

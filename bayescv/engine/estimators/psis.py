@@ -57,7 +57,7 @@ class PsisTable:
     shift
         How far smoothing moved each estimate.
     variance
-        Of the log weights.
+        Of the log weights or, what is the same for flat ones, the relative variance of the weights.
     unseen_bias
         The bias to expect from a tail that the draws have not reached.
     pareto_k
@@ -119,24 +119,26 @@ class Psis(Estimator):
             return []
         problem, drawn = self.problem, in_sample
         model, rows = problem.model, problem.plan.scored
-        trained = np.flatnonzero(problem.full.train)
+        trained = np.flatnonzero(problem.full_target.train)
         if rows.sizes.max() > 1 or not np.array_equal(rows.values, trained):
             seed = problem.options.seed_for("reweighted predictions")
-            drawn = draw_responses(model, drawn.draws, problem.full, rows, seed)
-        log_weights = -model.evaluate(drawn.draws, problem.full, problem.units).removed
-        changed = served[self.full.checks.is_changed[served]]
+            drawn = draw_responses(model, drawn.draws, problem.full_target, rows, seed)
+        log_weights = -model.evaluate(drawn.draws, problem.full_target, problem.scored_rows).removed
+        changed = served[self.full.checks.has_own_data[served]]
         own = [self._predict_alone(unit, drawn.draws) for unit in changed]
         return [*own, drawn.summarise(np.arange(len(rows)), log_weights, self.cores, only=served)]
 
     def _under_own_data(self, unit: int, draws: np.ndarray) -> Densities:
         """Evaluate a unit whose fold has other data than the full fit, such as its own prior."""
         problem, fold = self.problem, self.problem.fold_of(unit)
-        return under_fold_data(problem.model, draws, problem.full, fold.target, fold.units)
+        return under_fold_data(
+            problem.model, draws, problem.full_target, fold.target, fold.scored_rows
+        )
 
     def _predict_alone(self, unit: int, draws: np.ndarray) -> Predictions:
         problem, fold = self.problem, self.problem.fold_of(unit)
         seed = problem.options.seed_for("reweighted predictions", unit)
-        drawn = draw_responses(problem.model, draws, fold.target, fold.rows, seed)
+        drawn = draw_responses(problem.model, draws, fold.target, fold.predicted_rows, seed)
         return drawn.summarise(fold.scorings, -self._under_own_data(unit, draws).removed)
 
     def columns(self) -> dict[str, np.ndarray]:
@@ -155,7 +157,7 @@ class Psis(Estimator):
     def _may_bound(self) -> np.ndarray:
         """With discrete parameters any unit may: a row can pin its own class in every draw."""
         if self.problem.model.discrete.any():
-            return np.ones(len(self.problem.units), bool)
+            return np.ones(self.problem.n_scorings, bool)
         return self.full.checks.may_bound
 
     @property
@@ -176,11 +178,11 @@ class Psis(Estimator):
         return _relative_efficiency(variables, self._most_scalars_for_efficiency)
 
     def _compute_table(self, draws: Batched) -> PsisTable:
-        problem, n_units = self.problem, len(self.problem.units)
+        problem, n_units = self.problem, self.problem.n_scorings
         # Nobody sees the Pareto k of a model that a search passes over.
         if self._smooths_every_unit or (n_units <= _ALWAYS_SMOOTHED and problem.options.predicts):
             values, errors = np.zeros(n_units), np.zeros((n_units, N_BATCHES))
-            variance = np.full(n_units, np.inf)
+            variance = np.full(n_units, np.inf)  # No unit's weights are taken to be flat.
         else:
             step = min(_MOST_THINNING, len(draws.values) * n_units // _QUICK_PASS + 1)
             raw, variance = self._unsmoothed(draws.thinned(step))
@@ -191,9 +193,9 @@ class Psis(Estimator):
         shift, unseen_bias = np.zeros((2, n_units))
         pareto_k, has_failed = np.full(n_units, np.nan), np.zeros(n_units, bool)
 
-        def smooth_units(block: np.ndarray, densities: Densities, columns: slice) -> None:
+        def smooth_units(chunk: np.ndarray, densities: Densities, columns: slice) -> None:
             self.cores.check()
-            units = block[columns]
+            units = chunk[columns]
             weights = np.negative(densities.removed[:, columns], order="F")
             scores = np.asfortranarray(densities.scores[:, columns])
             plain = weighted_log_mean(scores, weights)
@@ -205,13 +207,13 @@ class Psis(Estimator):
             values[units], errors[units] = smoothed.values, smoothed.errors
             shift[units] = values[units] - plain
 
-        is_changed = self.full.checks.is_changed
+        is_changed = self.full.checks.has_own_data
         for unit in np.flatnonzero(is_changed).tolist():
             smooth_units(np.array([unit]), self._under_own_data(unit, draws.values), slice(None))
         uneven = np.flatnonzero(~(variance < _FLAT_WEIGHTS) & ~is_changed)
         width = max(1, _CHUNK // len(draws.values))
         for positions, densities in evaluate_in_chunks(
-            problem.model, draws.values, problem.full, problem.units.take(uneven)
+            problem.model, draws.values, problem.full_target, problem.scored_rows.take(uneven)
         ):
             chunks = [slice(first, first + width) for first in range(0, len(positions), width)]
             self.cores.map(partial(smooth_units, uneven[positions], densities), chunks)
@@ -219,12 +221,12 @@ class Psis(Estimator):
 
     def _unsmoothed(self, draws: Batched) -> tuple[Average, np.ndarray]:
         """Sum the raw weights in one pass over the draws. Also return their relative variance."""
-        model, full, units = self.problem.model, self.problem.full, self.problem.units
+        model, full, units = self.problem.model, self.problem.full_target, self.problem.scored_rows
         reference = model.evaluate(draws.values[:1], full, units)
         step = max(8, _CHUNK // len(units))
 
         def sum_batch(batch: int) -> np.ndarray:
-            top, bottom, squares = sums = np.zeros((3, len(units)))
+            top, bottom, squares = np.zeros((3, len(units)))
             members = draws.values[draws.edges[batch] : draws.edges[batch + 1]]
             for first in range(0, len(members), step):
                 self.cores.check()
@@ -238,7 +240,7 @@ class Psis(Estimator):
                         top += len(weights)
                     else:
                         top += np.exp(reference.withheld - densities.withheld).sum(axis=0)
-            return sums
+            return np.stack([top, bottom, squares])
 
         top, bottom, squares = np.stack(self.cores.map(sum_batch, range(N_BATCHES)), axis=-1)
         with np.errstate(all="ignore"):
@@ -247,7 +249,7 @@ class Psis(Estimator):
 
 
 class AuditedPsis(Psis):
-    """PSIS for the units that pass every check. The others are handed on, and stay so."""
+    """PSIS for the units that pass every check. The others are handed on, never to return."""
 
     _smooths_every_unit = False
     # The efficiency only sets the length of the tail, so a sample of the parameters will do.
@@ -259,7 +261,7 @@ class AuditedPsis(Psis):
         return self.full.checks.is_contested | self._may_bound
 
     def score(self, scorings: np.ndarray) -> list[Scores]:
-        """Score the units that pass."""
+        """Score the units that pass, and remember those that do not."""
         if not self.problem.leaves_one_out:
             return []
         if self.full.first.diagnostics.fault:  # No score can be reliable, so no more work is spent.

@@ -27,9 +27,9 @@ from bayescv.engine.problem import Fold, Problem
 from bayescv.engine.protocol import MAX_CELLS, NO_UNITS, Model, Target, evaluate_in_chunks
 from bayescv.records import Ragged
 
-# An average is ruled by a few draws if it rests on under this share of them; or on under half,
-# with a Pareto k above that at which its variance, and so its error, stops being finite.
+# An average is *uneven*, or ruled by a few draws, if it rests on under this share of them.
 _MIN_SHARE = 0.05
+# So is one that rests on under half, with a Pareto k above this, since its variance is not finite.
 _MAX_K = 0.5
 # A fit is carried to a later forecast while its weights keep this share of the draws.
 _MIN_CARRIED_SHARE = 0.5
@@ -41,6 +41,7 @@ _MAX_UNREPAIRED_ERROR = 0.1
 _MOST_KEPT = 1_280
 _UNEVEN = "A few draws rule the importance-weighted average for {units}." + USE_REFITS
 _UNREPAIRED = "Too few draws support the forecast across a gap for {units}."
+_CONTESTED = "With {units} the posterior has another mode, which the fit lacks."
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,7 @@ def average_fold(
     if carried is not None:
         weights, pareto_k, has_failed = smooth(carried)
     top, is_uneven = [], []
-    for _, densities in evaluate_in_chunks(model, draws.values, fold.target, fold.units):
+    for _, densities in evaluate_in_chunks(model, draws.values, fold.target, fold.scored_rows):
         terms = densities.scores + weights[:, None]
         top.append(log_sums(terms, draws.edges))
         for column, share in zip(terms.T, effective_share(terms), strict=True):
@@ -85,7 +86,7 @@ def average_fold(
     predictions = None
     if seed is not None:
         kept = thinning(len(weights), model.n_values)
-        drawn = draw_responses(model, draws.values[kept], fold.target, fold.rows, seed)
+        drawn = draw_responses(model, draws.values[kept], fold.target, fold.predicted_rows, seed)
         predictions = drawn.summarise(fold.scorings, weights[kept, None])
     return FoldAverage(average, np.array(is_uneven), pareto_k, has_failed, predictions)
 
@@ -152,9 +153,10 @@ class FoldFit(Fit):
         folds = tuple(map(self._problem.fold, self.folds))
         seed = self._problem.options.seed_for("fold", self.fold, run)
         sampling = self._full.warm_start(self, folds[0].target, length, seed)
+        predicts = self._problem.options.predicts
         if run > 0:
             return FoldTask(sampling, folds, is_first=False, predicts=False, n_kept=0)
-        return FoldTask(sampling, folds, True, self._problem.options.predicts, self._n_kept)
+        return FoldTask(sampling, folds, is_first=True, predicts=predicts, n_kept=self._n_kept)
 
     @property
     def kept_draws(self) -> np.ndarray:
@@ -188,15 +190,15 @@ class Refits(Estimator):
 
     def score(self, scorings: np.ndarray) -> list[Scores]:
         """Return each fold's averages."""
-        is_wanted, found = np.isin(np.arange(len(self.problem.units)), scorings), []
-        for fit, fold, averages in self._averages():
-            own, average = self.problem.plan.scorings(fold), averages.average
-            is_served, doubts = self._judge(fit, fold, averages)
+        is_wanted, found = np.isin(np.arange(self.problem.n_scorings), scorings), []
+        for fit, fold, result in self._averages():
+            own, average = self.problem.plan.scorings(fold), result.average
+            is_served, doubts = self._judge(fit, fold, result)
             is_served &= is_wanted[own]
             scores = Scores(
                 own[is_served],
                 average.values[is_served],
-                "refit" if self._refits(fit, fold) else "psis",
+                "refit" if self._is_own_fit(fit, fold) else "psis",
                 {fit: average.errors[is_served]},
                 {reason: mask[is_served] for reason, mask in doubts.items()},
             )
@@ -209,11 +211,11 @@ class Refits(Estimator):
 
     def columns(self) -> dict[str, np.ndarray]:
         """Return the value and k of the units that were reached by importance weights."""
-        values, pareto_k = np.full((2, len(self.problem.units)), np.nan)
-        for _, fold, averages in self._averages():
-            if not np.isnan(averages.pareto_k):
+        values, pareto_k = np.full((2, self.problem.n_scorings), np.nan)
+        for _, fold, result in self._averages():
+            if not np.isnan(result.pareto_k):
                 own = self.problem.plan.scorings(fold)
-                values[own], pareto_k[own] = averages.average.values, averages.pareto_k
+                values[own], pareto_k[own] = result.average.values, result.pareto_k
         return {} if np.isnan(pareto_k).all() else {"elpd_psis": values, "pareto_k": pareto_k}
 
     @property
@@ -230,7 +232,7 @@ class Refits(Estimator):
         """Whether no refit is needed: with one fold, the full fit is that fold's."""
         return self.problem.plan.n_folds == 1
 
-    def _refits(self, fit: Fit, fold: int) -> bool:
+    def _is_own_fit(self, fit: Fit, fold: int) -> bool:
         """Say whether a fit trained on exactly a fold's rows."""
         return fit is self.full or fit.fold == fold
 
@@ -241,38 +243,42 @@ class Refits(Estimator):
 
     def _averages(self) -> Iterator[tuple[Fit, int, FoldAverage]]:
         for fit in self._fits:
-            for fold, averages in zip(fit.folds, fit.averages(), strict=True):
-                yield fit, fold, averages
+            for fold, result in zip(fit.folds, fit.averages(), strict=True):
+                yield fit, fold, result
         if self._uses_full_fit and not self.problem.leaves_one_out:
             if self._from_full_fit[0] != len(self.full.outcomes):
                 self._from_full_fit = len(self.full.outcomes), list(self._average_full_fit())
-            for fold, averages in enumerate(self._from_full_fit[1]):
-                yield self.full, fold, averages
+            for fold, result in enumerate(self._from_full_fit[1]):
+                yield self.full, fold, result
 
     def _average_full_fit(self) -> Iterator[FoldAverage]:
         problem, draws = self.problem, self.full.draws()
         for number in range(problem.plan.n_folds):
             fold, weights = problem.fold(number), None
-            if not self._refits(self.full, number):
-                weights = _carrying_weights(problem.model, draws.values, problem.full, fold.target)
+            if not self._is_own_fit(self.full, number):
+                weights = _carrying_weights(
+                    problem.model, draws.values, problem.full_target, fold.target
+                )
             seed = problem.options.seed_for("predictions", number)
             yield average_fold(
                 problem.model, draws, fold, weights, seed if problem.options.predicts else None
             )
 
     def _judge(
-        self, fit: Fit, fold: int, averages: FoldAverage
+        self, fit: Fit, fold: int, result: FoldAverage
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """Return the mask of a fold's units that it serves, and its doubts about them."""
         problem, own = self.problem, self.problem.plan.scorings(fold)
         if fit.fault:  # They are unreliable whatever else is done for them.
             return np.ones(len(own), bool), {}
-        is_served = ~(averages.is_uneven | self.full.checks.is_contested[own])
+        is_contested = self.full.checks.is_contested[own]
+        is_served = ~(result.is_uneven | is_contested)
+        # A unit that no bridge could reach is kept, since nothing better is left for it.
         for position in np.flatnonzero(~is_served):
             is_served[position] = not problem.model.can_temper(problem.tempered(own[position], 1))
-        is_precise = np.sqrt(variance(averages.average.errors)) <= _MAX_UNREPAIRED_ERROR
-        is_precise &= np.isfinite(averages.average.values)
-        return is_served, {_UNREPAIRED: averages.is_uneven & ~is_precise}
+        is_precise = np.sqrt(variance(result.average.errors)) <= _MAX_UNREPAIRED_ERROR
+        is_precise &= np.isfinite(result.average.values)
+        return is_served, {_UNREPAIRED: result.is_uneven & ~is_precise, _CONTESTED: is_contested}
 
 
 class SharedRefits(Refits):
@@ -290,9 +296,12 @@ class SharedRefits(Refits):
     @cached_property
     def _is_noisy(self) -> np.ndarray:
         """The mask of the scorings to hand on, as judged after the first runs."""
-        variances, allowed = np.zeros(len(self.problem.units)), self.problem.options.tolerance**2
-        for _, fold, averages in self._averages():
-            variances[self.problem.plan.scorings(fold)] = variance(averages.average.errors)
+        plan, allowed = self.problem.plan, self.problem.options.tolerance**2
+        variances = np.zeros(len(plan.unit))
+        for _, fold, result in self._averages():
+            variances[plan.scorings(fold)] = variance(result.average.errors)
+        variances /= np.bincount(plan.unit)[plan.unit] ** 2  # A unit's repeats are averaged.
+        # The scorings that are kept then add up to a quarter of the allowed variance at most.
         return (variances > allowed / 4 / len(variances)) & (variances.sum() > allowed)
 
     @property
@@ -305,7 +314,7 @@ class SharedRefits(Refits):
     def _stretches(self) -> list[list[int]]:
         """Runs of forecasts whose training set only grows."""
         plan, stretches = self.problem.plan, [[0]]
-        may_share = plan.predicts == "future" and self.problem.source.is_stable
+        may_share = plan.predicts == "future" and self.problem.source.can_reweight
         for fold in range(1, plan.n_folds):
             has_room = may_share and len(stretches[-1]) < _STRETCH
             if has_room and (plan.train(fold) >= plan.train(fold - 1)).all():
@@ -316,7 +325,7 @@ class SharedRefits(Refits):
 
 
 class RemainingAverages(Refits):
-    """The plain average after all, for noisy units that no estimator since has done better for."""
+    """The plain average after all, for the noisy units that integration did not serve."""
 
     def propose(self, scorings: np.ndarray) -> list[FoldFit]:
         """Propose nothing: the fits are those of ``SharedRefits``."""
@@ -340,17 +349,17 @@ class ReweightedFullFit(Refits):
 
     _uses_full_fit = True
 
-    def _refits(self, fit: Fit, fold: int) -> bool:
+    def _is_own_fit(self, fit: Fit, fold: int) -> bool:
         return False
 
     def _judge(
-        self, fit: Fit, fold: int, averages: FoldAverage
+        self, fit: Fit, fold: int, result: FoldAverage
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        everyone = np.ones(len(averages.is_uneven), bool)
+        everyone = np.ones(len(result.is_uneven), bool)
         lacks_a_bound = not self.problem.plan.train(fold)[self._bounding_rows].all()
         doubts = {
-            HIGH_K: everyone & averages.has_failed,
-            _UNEVEN: averages.is_uneven & ~np.bool(averages.has_failed),
+            HIGH_K: everyone & result.has_failed,
+            _UNEVEN: result.is_uneven & ~np.bool(result.has_failed),
             BOUNDING: everyone & lacks_a_bound,
         }
         return everyone, doubts
@@ -358,8 +367,8 @@ class ReweightedFullFit(Refits):
     @cached_property
     def _bounding_rows(self) -> np.ndarray:
         problem, draws = self.problem, self.full.first.draws
-        rows = np.flatnonzero(problem.full.train)
-        arguments = problem.model, problem.full, Ragged.singles(rows), draws
+        rows = np.flatnonzero(problem.full_target.train)
+        arguments = problem.model, problem.full_target, Ragged.singles(rows), draws
         pairs, untried = find_bounds(*arguments)
         # Where some axes have bounds, the untried ones may too.
         is_unclear = problem.model.discrete.any() or (len(pairs) and untried.size)

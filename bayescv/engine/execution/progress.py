@@ -1,4 +1,4 @@
-"""One progress bar for a whole call, in a terminal or a notebook, and silence anywhere else."""
+"""One progress bar for a whole call, shown only in a terminal or a notebook."""
 
 import io
 import sys

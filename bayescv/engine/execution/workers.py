@@ -63,7 +63,7 @@ class Task(Protocol):
     """
 
     def run(self, model: Model, cores: Cores) -> Any:
-        """Do the work. The annotation of what it returns tells a checkpoint how to read it."""
+        """Do the work, and return a dataclass. A checkpoint reads that by this annotation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,17 @@ def open_session(options: Options) -> Iterator[Session]:
 @cache
 def versions() -> dict[str, str]:
     """Return the versions of the packages that decide the numbers."""
-    packages = ("bayescv", "pymc", "pytensor", "nutpie", "arviz", "numba", "numpy")
+    packages = (
+        "bayescv",
+        "pymc",
+        "pytensor",
+        "nutpie",
+        "arviz",
+        "arviz-stats",
+        "numba",
+        "numpy",
+        "scipy",
+    )
     return {package: version(package) for package in packages}
 
 
@@ -139,7 +149,8 @@ class Workers:
                 for position, make in enumerate(makers):
                     task = make()
                     key = self._checkpoint.key(self._fingerprint, task) if self._checkpoint else ""
-                    if self._checkpoint and (stored := self._checkpoint.read(key, task)):
+                    stored = self._checkpoint.read(key, task) if self._checkpoint else None
+                    if stored is not None:
                         finish(position, key, stored, is_cached=True)
                     elif not self._executor and (len(makers) == 1 or self.cores.count == 1):
                         finish(position, key, task.run(self._model, self.cores))

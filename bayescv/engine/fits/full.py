@@ -33,12 +33,17 @@ class FullFit(Fit):
     Attributes
     ----------
     target : Target
+        Its posterior.
     first : SamplerRun
+        Its first run, from which every refit starts.
     scouts : Scouts, optional
+        The modes that short chains found, if any were run.
     supplied : SuppliedFit, optional
         The user's trace, if that is the first run.
     checks : UnitChecks
+        The units that its draws cannot serve.
     notes : list of str
+        Why a trace was set aside, if one was.
     """
 
     def __init__(
@@ -51,7 +56,7 @@ class FullFit(Fit):
     ) -> None:
         super().__init__(FULL, 1.0, problem.sampler.full_fit())
         self._problem, self._preconditioner = problem, fit_preconditioner(first.chains)
-        self.target = problem.full
+        self.target = problem.full_target
         self.first, self.scouts, self.supplied, self.notes = first, scouts, supplied, notes
         self.checks = UnitChecks(problem, first.draws, scouts)
         self.most_doublings = int(np.clip(np.log2(_MAX_KEPT / max(first.chains.size, 1)), 0, 5))
@@ -59,7 +64,7 @@ class FullFit(Fit):
     def task(self, run: int, length: int) -> SamplingTask:
         """Make a further run."""
         seed = self._problem.options.seed_for("full fit", run)
-        return self.warm_start(self, self._problem.full, length, seed)
+        return self.warm_start(self, self._problem.full_target, length, seed)
 
     @property
     def kept_draws(self) -> np.ndarray:
@@ -109,15 +114,26 @@ def obtain_full_fit(
     given, objection, scouts = None, None, None
     if supplied and not supplied.is_mcmc:
         objection = _NOT_MCMC
-    elif supplied and problem.source.is_stable and (problem.full.train == supplied.rows).all():
-        checks = diagnose(model, problem.full, supplied.chains, supplied.diverging, workers.cores)
-        given = SamplerRun(supplied.chains, supplied.diverging, *checks)
+    elif (
+        supplied
+        and problem.source.can_reweight
+        and (problem.full_target.train == supplied.rows).all()
+    ):
+        chains, diverging = supplied.chains, supplied.diverging
+        diagnostics, watched = diagnose(
+            model, problem.full_target, chains, diverging, workers.cores
+        )
+        given = SamplerRun(chains, diverging, diagnostics, watched)
         objection = None if keep_as_given else given.diagnostics.fault
 
     if not given or objection or (is_small and not keep_as_given):
         scouting = replace(settings, chains=_SCOUTS if is_small else 2)
-        scouts, _ = workers.run_one(ScoutTask(problem.full, scouting, seed_for("scouts")))
-        if given and not objection and scouts.found_more_than(model, problem.full, given.chains):
+        scouts, _ = workers.run_one(ScoutTask(problem.full_target, scouting, seed_for("scouts")))
+        if (
+            given
+            and not objection
+            and scouts.found_more_than(model, problem.full_target, given.chains)
+        ):
             objection = "its chains missed a higher mode of the posterior"
 
     if given and not objection:
@@ -126,7 +142,7 @@ def obtain_full_fit(
         assert scouts is not None
         starts, supplied = scouts.starts(settings.chains), None
         task = SamplingTask(
-            problem.name(FULL), problem.full, settings, starts, seed_for("full fit")
+            problem.name(FULL), problem.full_target, settings, starts, seed_for("full fit")
         )
         first, is_cached = workers.run_one(task)
     problem.confirm_impossible(first.draws)

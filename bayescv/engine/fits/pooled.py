@@ -53,7 +53,8 @@ class Fit(Simulation):
         each_run = self.settings.chains * remedied(self.settings, self.remedies).draws
         wanted = max(1, round(self.size * (2**doublings - 1) / each_run))
         lengths = [min(_LONGEST_RUN, wanted - done) for done in range(0, wanted, _LONGEST_RUN)]
-        return [partial(self.task, *run) for run in enumerate(lengths, len(self.outcomes))]
+        numbered = enumerate(lengths, start=len(self.outcomes))
+        return [partial(self.task, number, length) for number, length in numbered]
 
     def add(self, outcome: Any, is_cached: bool) -> None:
         """Take the outcome of a run."""

@@ -26,8 +26,9 @@ from bayescv.errors import BayesCVError
 
 SMALLER_STEPS, LONGER_CHAINS, DEEPER_TREES = "smaller steps", "longer chains", "deeper trees"
 # What the first and the second use of a remedy ask for, as PyMC's own advice does.
-_ACCEPTANCE = (0.0, 0.95, 0.99)
-_TUNING = (0, 500, 1000)
+_ACCEPTANCE = {1: 0.95, 2: 0.99}
+_TUNING = {1: 500, 2: 1000}
+# The first run, and one for each use of a remedy.
 _ATTEMPTS = 3
 # The limit on tree depth is what slows a chain if it stops over this share of the trajectories.
 _MAX_CUT_SHORT = 0.25
@@ -40,7 +41,8 @@ _HOPELESS_RHAT = 1.15
 class SamplerRun:
     """Draws of shape (chains, draws, parameters), and the checks on them.
 
-    ``unit_likelihood`` is the log-likelihood of the target's unit at each draw, if it has a unit.
+    ``unit_likelihood`` is the log-likelihood of the target's unit at each draw. If it has no unit,
+    it is that of the rows that ``diagnose`` watched instead.
     """
 
     chains: np.ndarray
@@ -139,8 +141,8 @@ def remedied(settings: ChainSettings, remedies: tuple[str, ...]) -> ChainSetting
     return replace(
         settings,
         draws=settings.draws * 2**longer,
-        tune=max(settings.tune, _TUNING[max(smaller, longer)]),
-        target_accept=max(settings.target_accept, _ACCEPTANCE[smaller]),
+        tune=max(settings.tune, _TUNING.get(max(smaller, longer), 0)),
+        target_accept=max(settings.target_accept, _ACCEPTANCE.get(smaller, 0)),
         max_depth=settings.max_depth + 2 * remedies.count(DEEPER_TREES),
     )
 
@@ -165,7 +167,7 @@ def _is_hopeless(found: Diagnostics) -> bool:
     are_far_apart = found.rhat > _HOPELESS_RHAT
     if are_far_apart and found.rhat_within <= MAX_RHAT and not found.divergences:
         return True  # Each chain has settled in a mode of its own.
-    # Poor tuning can cause any other failure, so each gets one more attempt.
+    # Poor tuning can cause any other failure, so a run with no remedies gets one more attempt.
     if not found.remedies:
         return False
     # However small its steps, a trajectory that is heading for a wall will reach it.

@@ -1,4 +1,8 @@
-"""Average the ratios of integrals over draws, and give each unit as many draws as it needs."""
+"""Average the ratios A / B and C / B over draws, and decide which units they can serve.
+
+The package's docstring defines them. A unit gets as many draws as the variance of its log ratios
+calls for, and is handed on if that variance, or their tail, is too large.
+"""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -38,7 +42,7 @@ class Piece:
     make_task: Callable[[], Task]
 
 
-Planner = Callable[[np.ndarray, np.ndarray, bool], list[Piece]]
+Divider = Callable[[np.ndarray, np.ndarray, bool], list[Piece]]
 """Divides some draws and scorings into pieces, given whether they are the first round."""
 
 
@@ -60,10 +64,10 @@ class RatioAverages(Simulation):
         The pieces of the first round, each with its outcome.
     """
 
-    def __init__(self, fit: Fit, scorings: np.ndarray, plan: Planner, cost: float) -> None:
+    def __init__(self, fit: Fit, scorings: np.ndarray, divide: Divider, cost: float) -> None:
         """``cost`` is that of one draw for one unit, in draws of the sampler."""
         n_draws = len(fit.kept_draws)
-        self.fit, self.scorings, self._plan, self._cost = fit, scorings, plan, cost
+        self.fit, self.scorings, self._divide, self._cost = fit, scorings, divide, cost
         self.has_failed = np.zeros(len(scorings), bool)
         self.first_round: list[tuple[Piece, Ratios]] = []
         self._rounds = _rounds(n_draws)
@@ -89,12 +93,12 @@ class RatioAverages(Simulation):
         return int(self._worth_doubling.any())
 
     def tasks(self, doublings: int) -> Sequence[Callable[[], Task]]:
-        """Return the tasks for the rounds that units still need, after any doubling."""
+        """Apply any doubling, and queue and return the tasks that units then still need."""
         self._wanted[self._worth_doubling] += doublings
         self._wanted[self.has_failed] = 0
         for number, draws in enumerate(self._rounds):
             if (takes_part := (self._done <= number) & (number < self._wanted)).any():
-                pieces = self._plan(draws, self.scorings[takes_part], number == 0)
+                pieces = self._divide(draws, self.scorings[takes_part], number == 0)
                 self._pending.extend((piece, number == 0) for piece in pieces)
         self._done = np.maximum(self._done, self._wanted)
         return [piece.make_task for piece, _ in self._pending]
@@ -131,6 +135,7 @@ class RatioAverages(Simulation):
         variances = squares / n_draws - (sums / n_draws) ** 2
         largest = variances.max(axis=0)
         needed = _DRAWS_PER_VARIANCE * largest
+        # A unit may make do with half of the draws that it asks for, if the fit has no more.
         self.has_failed |= (largest > _MAX_VARIANCE) | (needed > 2 * sizes[-1])
         rounds = np.minimum(np.searchsorted(sizes, needed) + 1, len(sizes))
         self._wanted = np.maximum(self._wanted, rounds)

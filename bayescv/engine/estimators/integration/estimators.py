@@ -18,7 +18,7 @@ from bayescv.engine.execution.workers import Task
 from bayescv.engine.fits.pooled import Fit
 from bayescv.engine.predictions import Drawn, Predictions, n_repeats, thinning
 from bayescv.engine.problem import FULL
-from bayescv.engine.protocol import MAX_CELLS, Forecast, Terms
+from bayescv.engine.protocol import MAX_CELLS, Data, Forecast, Terms
 
 # Draws in one task: a quarter of the first round, so that a few cores can share even that.
 _DRAWS_PER_TASK = 20
@@ -34,14 +34,14 @@ _TRUNCATION = 0.05
 
 
 @dataclass(eq=False)
-class _Conditioning(Estimator):
+class _Integrating(Estimator):
     """What the three share. A subclass says which parameters move, and makes the tasks."""
 
     _averages: list[RatioAverages] = field(default_factory=list, init=False)
 
     @cached_property
     def _is_seen(self) -> np.ndarray:
-        return np.zeros(len(self.problem.units), bool)
+        return np.zeros(self.problem.n_scorings, bool)
 
     @property
     def _terms(self) -> Terms:
@@ -51,7 +51,7 @@ class _Conditioning(Estimator):
     @property
     def _negligible(self) -> float:
         """The share of an integral that may be left out, which bounds the bias of its log."""
-        return min(1e-4, _TRUNCATION / len(self.problem.units))
+        return min(1e-4, _TRUNCATION / self.problem.n_scorings)
 
     @property
     @abstractmethod
@@ -66,11 +66,15 @@ class _Conditioning(Estimator):
     def _may_serve(self, scorings: np.ndarray) -> np.ndarray:
         """Flag the scorings that no check on the full fit rules out."""
 
+    @abstractmethod
+    def _suits(self, data: Data) -> bool:
+        """Say whether what it measured with the full fit's data also holds with a fold's own."""
+
     def propose(self, scorings: np.ndarray) -> list[RatioAverages]:
         """Begin averages for the new scorings, and continue those that need more draws."""
         problem, new = self.problem, scorings[~self._is_seen[scorings]]
         self._is_seen[new] = True
-        new = new[problem.units.sizes[new] == problem.plan.scored.sizes[new]]
+        new = new[problem.scored_rows.sizes[new] == problem.plan.scored.sizes[new]]
         if new.size and problem.model.terms is not None:
             uses_full_fit = problem.leaves_one_out or problem.plan.n_folds == 1
             folds = np.full(len(new), FULL) if uses_full_fit else problem.plan.fold[new]
@@ -113,17 +117,20 @@ class _Conditioning(Estimator):
     def _begin(self, fit: Fit, scorings: np.ndarray) -> None:
         if (blocks := self._blocks) is None:
             return
-        has_block = blocks.of_units(self._terms, self.problem.units.take(scorings)) >= 0
+        data = None if fit is self.full else self.problem.fold(fit.fold).target.data
+        if data and not self._suits(data):
+            return
+        has_block = blocks.of_units(self._terms, self.problem.scored_rows.take(scorings)) >= 0
         is_clear = ~self.full.checks.is_contested[scorings] & self._may_serve(scorings)
         if (eligible := scorings[has_block & is_clear]).size:
             at_once = len(eligible) / self._n_turns(blocks, eligible)
             cost = _EVALUATIONS_PER_LINE / _EVALUATIONS_PER_DRAW / at_once
-            plan = partial(self._plan, fit, blocks)
-            self._averages.append(RatioAverages(fit, eligible, plan, cost))
+            divide = partial(self._divide, fit, blocks)
+            self._averages.append(RatioAverages(fit, eligible, divide, cost))
 
     def _n_turns(self, blocks: Blocks, scorings: np.ndarray) -> int:
         """Count the evaluations that move every unit once. Units of one block must take turns."""
-        block = blocks.of_units(self._terms, self.problem.units.take(scorings))
+        block = blocks.of_units(self._terms, self.problem.scored_rows.take(scorings))
         return int(np.bincount(block).max())
 
     def _picks(self, blocks: Blocks, scorings: np.ndarray) -> int:
@@ -135,7 +142,7 @@ class _Conditioning(Estimator):
         wanted = FIRST_DRAWS * int(np.clip(affordable, _FEWEST_PICKS, _MOST_PICKS))
         return max(2, len(thinning(wanted, n_values)) // FIRST_DRAWS)
 
-    def _plan(
+    def _divide(
         self, fit: Fit, blocks: Blocks, draws: np.ndarray, scorings: np.ndarray, is_first: bool
     ) -> list[Piece]:
         """Divide some draws and scorings among tasks, in the same way for any number of cores."""
@@ -143,7 +150,7 @@ class _Conditioning(Estimator):
         # Draws with similar held parameters go together, so that they can share directions.
         draws = draws[_neighbours_together(kept[draws][:, blocks.of_parameter < 0])]
         # A unit whose fold has data of its own needs a task of its own.
-        has_own_data = self.full.checks.is_changed
+        has_own_data = self.full.checks.has_own_data
         is_changed = has_own_data[scorings]
         n_groups = (~is_changed).sum() * blocks.largest * _DRAWS_PER_TASK // MAX_CELLS + 1
         groups = [*np.array_split(scorings[~is_changed], n_groups), *scorings[is_changed, None]]
@@ -151,8 +158,8 @@ class _Conditioning(Estimator):
         repeats = n_repeats(max(picks, 1) * FIRST_DRAWS, problem.model.n_values)
 
         def make_task(positions: np.ndarray, group: np.ndarray) -> Task:
-            first, units = int(group[0]), problem.units.take(group)
-            target = problem.full if fit is self.full else problem.fold(fit.fold).target
+            first, units = int(group[0]), problem.scored_rows.take(group)
+            target = problem.full_target if fit is self.full else problem.fold(fit.fold).target
             data = problem.fold_of(first).target.data if has_own_data[first] else None
             seed = problem.options.seed_for(type(self).__name__, first, positions[0])
             assignment = Assignment(
@@ -160,7 +167,8 @@ class _Conditioning(Estimator):
             )
             return self._task(fit, assignment, group)
 
-        # Later rounds often have few units, and then longer tasks save overhead.
+        # Later rounds often have few units. Tasks then grow, to save overhead, until each has the
+        # work of about 200 units.
         length = _DRAWS_PER_TASK * max(1, min(len(draws) // FIRST_DRAWS, 200 // len(scorings)))
         return [
             Piece(positions, group, partial(make_task, positions, group))
@@ -170,24 +178,32 @@ class _Conditioning(Estimator):
         ]
 
 
-class Summation(_Conditioning):
+class Summation(_Integrating):
     """Sum over the discrete parameters: each unit's own, or all of them if they are few."""
 
     @cached_property
     def _ranges(self) -> np.ndarray | None:
-        data, discrete = self.problem.full.data, self.problem.model.discrete
+        data, discrete = self.problem.full_target.data, self.problem.model.discrete
         return value_ranges(self._terms, data, discrete, self.full.first.draws)
+
+    @cached_property
+    def _moved(self) -> np.ndarray:
+        """The trial draws, with each discrete parameter at the next value in its range."""
+        assert self._ranges is not None
+        (lowest, highest), draws = self._ranges, self.full.checks.trial_draws
+        following = np.where(draws < highest, draws + 1, lowest)
+        return np.where(self.problem.model.discrete, following, draws)
 
     @cached_property
     def _blocks(self) -> Blocks | None:
         if not self.problem.model.discrete.any() or self._ranges is None:
             return None
         problem, terms, discrete = self.problem, self._terms, self.problem.model.discrete
-        lowest, counts = self._ranges[0], np.ptp(self._ranges, axis=0) + 1
-        draws = self.full.checks.trial_draws
-        moved = np.where(discrete, lowest + (draws - lowest + 1) % counts, draws)
+        draws, counts = self.full.checks.trial_draws, np.ptp(self._ranges, axis=0) + 1
         variables = [each for each in terms.variables if discrete[each].any()]
-        blocks = find_blocks(terms, problem.full.data, problem.units, variables, draws, moved)
+        blocks = find_blocks(
+            terms, problem.full_target.data, problem.scored_rows, variables, draws, self._moved
+        )
         # A discrete parameter that is not summed over could be pinned by a unit, unseen.
         if blocks is None or (blocks.of_parameter[discrete] < 0).any():
             blocks = Blocks.single(discrete, len(terms.rows))
@@ -196,7 +212,14 @@ class Summation(_Conditioning):
 
     def _may_serve(self, scorings: np.ndarray) -> np.ndarray:
         checks = self.full.checks
-        return ~checks.is_changed[scorings] & ~np.isin(scorings, checks.bounds[:, 0])
+        return ~checks.has_own_data[scorings] & ~np.isin(scorings, checks.bounds[:, 0])
+
+    def _suits(self, data: Data) -> bool:
+        assert self._blocks is not None
+        ranges = value_ranges(self._terms, data, self.problem.model.discrete, self.full.first.draws)
+        if ranges is None or (ranges != self._ranges).any():
+            return False
+        return self._blocks.holds(self._terms, data, self.full.checks.trial_draws, self._moved)
 
     def _task(self, fit: Fit, assignment: Assignment, scorings: np.ndarray) -> Task:
         assert self._ranges is not None
@@ -204,7 +227,7 @@ class Summation(_Conditioning):
 
 
 @dataclass(eq=False)
-class Integration(_Conditioning):
+class Integration(_Integrating):
     """Integrate along directions through all the moving parameters, one unit at a time."""
 
     # Each axis multiplies the nodes by six. With three, a unit would cost as much as a refit.
@@ -215,13 +238,18 @@ class Integration(_Conditioning):
     def _blocks(self) -> Blocks | None:
         if self.problem.model.discrete.any() or not self.full.first.draws.size:
             return None
-        is_moving = moving_parameters(self._terms, self.problem.full, self.full.first.draws)
+        is_moving = moving_parameters(self._terms, self.problem.full_target, self.full.first.draws)
         if is_moving.sum() > MAX_BLOCK_SIZE:
             return None
         return Blocks.single(is_moving, len(self._terms.rows))
 
     def _may_serve(self, scorings: np.ndarray) -> np.ndarray:
         return np.ones(len(scorings), bool)
+
+    def _suits(self, data: Data) -> bool:
+        assert self._blocks is not None
+        checks = self.full.checks
+        return self._blocks.holds(self._terms, data, checks.trial_draws, checks.moved_draws)
 
     def _task(self, fit: Fit, assignment: Assignment, scorings: np.ndarray) -> Task:
         blocks = assignment.blocks
@@ -264,7 +292,7 @@ class BlockIntegration(Integration):
         return blocks if blocks and blocks.largest <= MAX_BLOCK_SIZE else None
 
     def _may_serve(self, scorings: np.ndarray) -> np.ndarray:
-        return ~self.full.checks.is_changed[scorings]
+        return ~self.full.checks.has_own_data[scorings]
 
 
 def _neighbours_together(points: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ SPACING = 1.6
 _MAX_NODES = 60
 # Newton's method needs one or two steps for a normal density, and about six for a large count.
 _MAX_NEWTON_STEPS = 12
-# How far one step may change the width, and how many widths it may move.
+# One step changes the width by at most this factor, and moves by at most this many widths.
 _TRUST = 4
 
 

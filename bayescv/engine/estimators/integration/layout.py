@@ -1,4 +1,8 @@
-"""The inputs and outcome of a task that integrates or sums, and where its units lie in a model."""
+"""What the tasks that integrate and those that sum have in common.
+
+Each takes an `Assignment` and returns `Ratios`. In between, it uses a `Layout` to look up which
+parameters it may move for a unit, and which terms of the log density then change.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -47,7 +51,8 @@ class Ratios:
     Attributes
     ----------
     without, with_score : ndarray, shape (draws, units)
-        Of the fold's posterior, and of that times the unit's likelihood. NaN marks a failure.
+        Of the fold's posterior, and of that times the unit's likelihood: log(A / B) and log(C / B)
+        in the package's docstring. NaN marks a failure.
     forecasts
         At points from the first integrand, with each draw's points side by side.
     """
@@ -69,7 +74,7 @@ class Layout:
     turn : ndarray, shape (units,)
         Units of one block take turns. Those with the same turn move in the same evaluation.
     members : ndarray, shape (blocks, size)
-        Each block's parameters. Short rows end in the position of a spare one, after the last.
+        Each block's parameters. Short rows are padded with a dummy one, after the last.
     weights : ndarray, shape (terms,)
         The weight of each term in the fit's posterior.
     block_terms : Ragged
@@ -111,8 +116,13 @@ class Layout:
         weights = self.weights[self.block_terms.values]
         inside = values[:, : len(weights)]
         inside = inside if (weights == 1).all() else inside * weights
-        # Each block has a term, since every parameter has a prior.
-        return np.add.reduceat(inside, self.block_terms.offsets[:-1], axis=1)
+        has_terms, starts = self.block_terms.sizes > 0, self.block_terms.offsets[:-1]
+        if has_terms.all():
+            return np.add.reduceat(inside, starts, axis=1)
+        # A block has no terms if its rows are held out and its prior is uniform.
+        sums = np.zeros((len(values), len(starts)))
+        sums[:, has_terms] = np.add.reduceat(inside, starts[has_terms], axis=1)
+        return sums
 
     def moved(
         self, points: np.ndarray, at: np.ndarray, units: np.ndarray, by: np.ndarray

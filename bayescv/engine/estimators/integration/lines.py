@@ -1,8 +1,12 @@
-"""Integrate the posterior along each unit's directions, through each of some draws."""
+"""Compute the integrals A, B and C of the package's docstring, for each draw and each unit.
+
+They run along the line, or plane, that passes through the draw in the unit's own directions.
+"""
 
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +20,9 @@ from bayescv.engine.protocol import Data, Model
 _CHUNK = 200_000
 # A unit's directions cross its bound on a parameter if they lie mostly along that parameter's axis.
 _MIN_ALIGNMENT = 0.5
+
+UnitRole = Literal["as trained", "left out", "scored", "score alone"]
+"""How a unit's own terms count: as in B, in A or in C; or as its score, with no other terms."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,13 +147,9 @@ class Lines:
         self.is_axis = np.concatenate(directions.any(axis=-1)[anchor_of_draw])
 
     def log_density(
-        self, data: Data, unit_is: str, lines: np.ndarray, nodes: np.ndarray
+        self, data: Data, unit_is: UnitRole, lines: np.ndarray, nodes: np.ndarray
     ) -> np.ndarray:
-        """Evaluate some lines, in rising order, at a node on each, without other blocks' terms.
-
-        ``unit_is`` says how the unit's own terms count: ``"as trained"``, ``"left out"`` or
-        ``"scored"``. With ``"score alone"``, nothing else counts.
-        """
+        """Evaluate some lines, in rising order, at a node on each, without other blocks' terms."""
         layout, found = self._layout, np.empty(len(lines))
         draw, unit = np.divmod(lines, len(layout.block))
         n_turns = layout.turn.max() + 1
@@ -169,7 +172,7 @@ class Lines:
         return found
 
     def _total(
-        self, values: np.ndarray, at: np.ndarray, units: np.ndarray, unit_is: str
+        self, values: np.ndarray, at: np.ndarray, units: np.ndarray, unit_is: UnitRole
     ) -> np.ndarray:
         """Add up the terms of each unit's block, at its point."""
         layout = self._layout

@@ -65,8 +65,9 @@ class SummationTask:
         assignment, layout = self.assignment, Layout(model, self.assignment)
         lowest, highest = np.column_stack([self.ranges, [0, 0]])[:, layout.members]
         counts = highest - lowest + 1
-        # The c-th joint value of every block, of shape (values, blocks, size). A block with fewer
-        # values than another repeats them, and the repeats do not count.
+        # Joint values are numbered as on an odometer, with a wheel for each parameter. `joint` has
+        # the shape (values, blocks, size). A block with fewer values than another repeats them,
+        # and the repeats do not count.
         numbers = np.arange(counts.prod(axis=1).max())[:, None]
         joint = lowest + numbers[..., None] // (counts.cumprod(axis=1) // counts) % counts
         is_repeat = (numbers >= counts.prod(axis=1))[:, layout.block]
