@@ -101,7 +101,7 @@ class Ranking:
 
     @cached_property
     def covariance(self) -> Covariance:
-        """The covariance of the models' totals, behind every error, interval and probability."""
+        """The covariance of the models' totals, best first."""
         return covariance_of(self.plan, self._scores)
 
     def lead(self, name: str, over: str) -> Lead:
@@ -113,7 +113,11 @@ class Ranking:
             by_unit = self.totals[:, l] - self.totals[:, j]
             total = float(by_unit.sum())
         mcse = float(np.hypot(self._scores[j].mcse, self._scores[l].mcse))
-        return Lead(by_unit, total, self.covariance.diff_se(j, l), mcse)
+        if 0 in (j, l):
+            return Lead(by_unit, total, self.covariance.diff_se(j, l), mcse)
+        # In the covariance of all the models, better ones can move the error between these two.
+        pair = covariance_of(self.plan, [self._scores[j], self._scores[l]])
+        return Lead(by_unit, total, pair.diff_se(0, 1), mcse)
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Sampling error: what would change with another data set of this size.
 
-Every standard error, interval and probability follows from one `Covariance` of the models'
+The standard errors and probabilities of a table follow from one `Covariance` of the models'
 totals, so none of them can contradict another.
 
 References
@@ -60,17 +60,16 @@ class Covariance:
     def plus(self, matrix: np.ndarray) -> "Covariance":
         """Add an estimate of further covariance, whose diagonal is not negative.
 
-        If the sum is not positive semi-definite, its correlations are moved until it is. Each
-        total keeps its standard error.
+        If the sum is not positive semi-definite, the correlations of later totals give way. Each
+        total keeps its standard error, and its difference from the first has the error that it
+        would have if there were only those two.
         """
         errors = np.hypot([self.se(j) for j in range(len(matrix))], np.sqrt(np.diag(matrix)))
         varies = errors > 0
         scales = errors[varies]
         standard = self.root[:, varies] / scales
         extra = matrix[np.ix_(varies, varies)] / scales / scales[:, None]
-        sizes, directions = np.linalg.eigh(standard.T @ standard + extra)
-        # What is smaller than this is rounding error, which would part two identical models.
-        factor = np.sqrt(np.where(sizes > 1e-13, sizes, 0))[:, None] * directions.T
+        factor = _clipped_cholesky(standard.T @ standard + extra)
         root = np.zeros(matrix.shape)
         root[:, ~np.isfinite(errors)] = np.nan
         root[: len(factor), varies] = factor * (scales / np.linalg.norm(factor, axis=0))
@@ -89,6 +88,19 @@ class Covariance:
         stretch = np.sqrt(self.df / rng.chisquare(self.df, (_DRAWS // 2, 1)))
         errors = stretch * rng.standard_normal((_DRAWS // 2, len(columns))) @ symmetric_root
         return np.vstack([errors, -errors]) * scales
+
+
+def _clipped_cholesky(correlations: np.ndarray) -> np.ndarray:
+    """Return the upper Cholesky factor, with every partial correlation clipped to [-1, 1]."""
+    factor = np.zeros(correlations.shape)
+    for j in range(len(factor)):
+        unexplained = 1 - np.sum(factor[:j, j:] ** 2, axis=0)
+        # What is smaller than this is rounding error, which would part two identical models.
+        spread = np.sqrt(np.where(unexplained > 1e-13, unexplained, 0))
+        if spread[0]:
+            shared = correlations[j, j:] - factor[:j, j] @ factor[:j, j:]
+            factor[j, j:] = np.clip(shared / spread[0], -spread, spread)
+    return factor
 
 
 def sampling_covariance(plan: Plan, totals: Sequence[np.ndarray], counts: np.ndarray) -> Covariance:

@@ -88,6 +88,24 @@ def test_errors_with_the_term_obey_the_triangle_inequality(loss):
             assert abs(first - second) - 1e-9 <= between <= first + second + 1e-9
 
 
+@pytest.mark.parametrize("loss", ["log", "squared"])
+def test_overfitted_models_leave_the_errors_between_the_others_as_they_were(loss):
+    x, y = design(30, columns=26)
+    shapes = {"a": (2, 1), "b": (3, 1), "c": (26, 1), "d": (20, 0.2), "e": (26, 0.03)}
+    results = {
+        name: ConjugateRegression(x[:, :k], y, prior_sd=3, noise=noise).cross_validate()
+        for name, (k, noise) in shapes.items()
+    }
+    together = bcv.Comparison(results, loss)
+    for pair in combinations(results, 2):
+        alone = bcv.Comparison({name: results[name] for name in pair}, loss)
+        expected = alone.bayes_factor(*pair).interval
+        assert together.bayes_factor(*pair).interval == pytest.approx(expected)
+        if together.best in pair:
+            errors = together.rank()["diff_se"][alone.table.index]
+            np.testing.assert_allclose(errors, alone.rank()["diff_se"])
+
+
 def test_designs_in_which_no_two_units_train_each_other_have_no_term():
     model = ConjugateRegression(*design(40))
     for cv in (bcv.Holdout(0.3), bcv.LeaveFutureOut(10)):
