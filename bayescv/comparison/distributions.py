@@ -19,13 +19,14 @@ _FEWEST_ATOMS = 60
 class Numbers:
     """Distributions over numbers, known by their means and a grid of quantiles.
 
-    Quantiles are cut off at any ``limits``, of shape (entries, 2). With ``noise``, each request
-    answers as a fresh set of ``ess`` draws might, and quantiles move by ``shift`` too.
+    The ``grid`` has shape (entries, levels). Quantiles are cut off at any ``limits``, of shape
+    (entries, 2). With ``noise``, each request answers as a fresh set of ``ess`` draws might, and
+    quantiles move by ``shift`` too.
     """
 
     mean: np.ndarray
     median: np.ndarray
-    offsets: np.ndarray
+    grid: np.ndarray
     ess: np.ndarray
     integer: bool
     limits: np.ndarray | None = None
@@ -34,7 +35,7 @@ class Numbers:
 
     @property
     def _scores(self) -> np.ndarray:
-        return ndtri(quantile_levels(self.offsets.shape[1]))
+        return ndtri(quantile_levels(self.grid.shape[1]))
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Interpolate in the normal score, at rising levels that are shared or one row an entry."""
@@ -45,8 +46,12 @@ class Numbers:
         scores = self._scores
         position = (np.clip(ndtri(levels), scores[0], scores[-1]) - scores[0]) / np.diff(scores)[0]
         left = np.minimum(position.astype(int), len(scores) - 2)
-        low, high = (np.take_along_axis(self.offsets, left + step, axis=1) for step in (0, 1))
-        values = (self.median + self.shift)[:, None] + low + (position - left) * (high - low)
+        low, high = (np.take_along_axis(self.grid, left + step, axis=1) for step in (0, 1))
+        values = low + (position - left) * (high - low)
+        if self.noise is not None:
+            # Other draws would not make a positive response negative, nor move its mass at zero.
+            stays = (self.grid[:, :1] >= 0) & (values <= np.abs(self.shift))
+            values += np.where(stays, 0, self.shift)
         if self.limits is not None:
             values = np.clip(values, self.limits[:, :1], self.limits[:, 1:])
         return np.rint(values) if self.integer else values
@@ -55,14 +60,14 @@ class Numbers:
         """Return the chance that the uncensored value exceeds a time."""
         scores, entries = self._scores, np.arange(len(self.median))
         # A count's distribution function is read between its jumps.
-        offset = (np.floor(time) + 0.5 if self.integer else time) - self.median
-        passed = (self.offsets <= offset[:, None]).sum(axis=1)
+        time = np.floor(time) + 0.5 if self.integer else time
+        passed = (self.grid <= time).sum(axis=1)
         right = np.clip(passed, 1, len(scores) - 1)
-        low, high = self.offsets[entries, right - 1], self.offsets[entries, right]
+        low, high = self.grid[entries, right - 1], self.grid[entries, right]
         with np.errstate(all="ignore"):
-            between = ndtr(-scores[right - 1] - (offset - low) / (high - low) * np.diff(scores)[0])
+            between = ndtr(-scores[right - 1] - (time - low) / (high - low) * np.diff(scores)[0])
         chances = np.select(
-            [np.isnan(offset), passed == 0, passed == len(scores)], [np.nan, 1, 0], between
+            [np.isnan(self.median), passed == 0, passed == len(scores)], [np.nan, 1, 0], between
         )
         if self.noise is None:
             return chances
@@ -81,8 +86,7 @@ class Numbers:
 
     def perturbed(self, deviation: np.ndarray, rng: np.random.Generator) -> Self:
         """Return what another run of the sampler might have given."""
-        shift = deviation[:, 0]
-        return replace(self, mean=self.mean + shift, shift=shift, noise=rng)
+        return replace(self, mean=self.mean + deviation[:, 0], shift=deviation, noise=rng)
 
 
 @dataclass(frozen=True)
@@ -124,11 +128,20 @@ def distributions(predictive: Predictive, entries: slice = slice(None)) -> Distr
     return Numbers(
         predictive.expectation[entries, 0].astype(float),
         predictive.median[entries].astype(float),
-        predictive.offsets[entries],
+        _quantile_grid(predictive, entries),
         predictive.ess[entries],
         integer=predictive.response.kind == "count",
         limits=predictive.limits[entries] if is_cut_off else None,
     )
+
+
+def _quantile_grid(predictive: Predictive, entries: slice | int) -> np.ndarray:
+    """Return the stored quantiles of some entries, with any mass at zero exactly there."""
+    median = predictive.median[entries, None].astype(float)
+    grid = median + predictive.offsets[entries]
+    # Offsets are kept in single precision, which leaves a hurdle model's zeros on either side of 0.
+    grid[np.abs(grid) <= np.finfo(np.float32).eps * np.abs(median)] = 0
+    return grid
 
 
 def mixture(parts: Sequence[Predictive], weights: np.ndarray) -> Predictive:
@@ -193,7 +206,7 @@ def _mixed_quantiles(
     wanted = max(scores, key=len)
     mixed = np.empty((len(weights), len(wanted)))
     for i, weight in enumerate(weights):
-        grids = [float(part.median[i]) + part.offsets[i].astype(float) for part in parts]
+        grids = [_quantile_grid(part, i) for part in parts]
         knots = np.unique(np.concatenate(grids))
         if is_count:  # A count's distribution function is read between its jumps.
             knots = np.union1d(np.rint(knots) - 0.5, np.rint(knots) + 0.5)

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from bayescv import BayesCVError
-from bayescv.comparison import CostMatrix, Interval, Quantile, as_loss
+from bayescv.comparison import CostMatrix, CustomLoss, Interval, Quantile, as_loss
 from bayescv.records import Response, quantile_levels
 from bayescv.results import Comparison
 from bayescv.splits import KFold, LeaveFutureOut, LeaveGroupOut
@@ -270,3 +270,20 @@ def test_heavy_tails_still_have_a_median():
 )
 def test_a_loss_is_read_back_from_its_text(loss):
     assert as_loss(str(loss)) == loss
+
+
+def test_a_hurdle_models_zeros_are_not_positive_and_its_replicates_are_not_negative():
+    rng = np.random.default_rng(0)
+    scale, y = rng.uniform(1, 5, (N, 1)), np.where(np.arange(N) % 5 < 2, 0, 1.0)
+    grid = scale * stats.gamma(2).ppf(np.maximum(quantile_levels(201) - 0.4, 0) / 0.6)
+    noise = {"deviations": rng.normal(0, 0.01, (N, 8, 1)), "ess": np.full(N, 8000)}
+    rain = predicting(predictive(Response("y", "continuous"), y, 1.2 * scale, grid, **noise))
+    assert (rain.predictions["q25"] == 0).all()
+    np.testing.assert_allclose(rain.survival(0), 0.6, atol=0.013)  # One step of the grid.
+
+    def cost(y, umbrella):
+        return np.where(umbrella, 0.7, np.sqrt(y) > 0)
+
+    # Getting wet has a chance of 0.6, so it is never worth carrying an umbrella.
+    loss = rain.expected_loss(CustomLoss(cost, actions=[False, True]))
+    assert (loss.value, loss.mcse) == (pytest.approx(0.6), 0)
