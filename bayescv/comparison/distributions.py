@@ -144,16 +144,23 @@ def _quantile_grid(predictive: Predictive, entries: slice | int) -> np.ndarray:
     return grid
 
 
-def mixture(parts: Sequence[Predictive], weights: np.ndarray) -> Predictive:
+def mixture(
+    parts: Sequence[Predictive], weights: np.ndarray, held_out: Sequence[Predictive] = ()
+) -> Predictive:
     """Mix several models' predictions of one response, with weights of shape (entries, models).
+
+    Classes are matched by the observations that they hold. New rows have none, so they need each
+    model's ``held_out`` predictions too.
 
     The Monte Carlo error is approximate: it is shared among entries as in the heaviest model.
     """
     if not all(np.array_equal(part.row, parts[0].row) for part in parts):
         raise BayesCVError("The models predict different observations, so they cannot be mixed.")
     used = np.flatnonzero(weights.any(axis=0))
+    observed = [(held_out or parts)[int(j)] for j in used]
     parts, weights = [parts[int(j)] for j in used], weights[:, used]
-    main = parts[int(weights.sum(axis=0).argmax())]
+    heaviest = int(weights.sum(axis=0).argmax())
+    main = parts[heaviest]
     if len({part.expectation.shape for part in parts}) > 1:
         raise BayesCVError(
             "The models predict different sets of classes, or classes and numbers, so they cannot "
@@ -162,8 +169,8 @@ def mixture(parts: Sequence[Predictive], weights: np.ndarray) -> Predictive:
     n_replicates = max(part.deviations.shape[1] for part in parts)
     expectation, pit = np.zeros(main.expectation.shape), np.zeros(main.pit.shape)
     deviations = np.zeros((len(weights), n_replicates, expectation.shape[1]), np.float32)
-    for part, weight in zip(parts, weights.T, strict=True):
-        columns = _class_order(part, main)
+    for part, seen, weight in zip(parts, observed, weights.T, strict=True):
+        columns = _class_order(seen, observed[heaviest])
         expectation += weight[:, None] * part.expectation[:, columns]
         pit += weight[:, None] * part.pit
         if own := part.deviations.shape[1]:

@@ -82,14 +82,26 @@ def new_predictions(
     return pd.concat(tables)
 
 
-def mix(models: Sequence[Sequence[Predictive]], weights: np.ndarray) -> list[Predictive]:
-    """Mix several models' predictions of each response, with one weight for each model."""
+def mix(
+    models: Sequence[Sequence[Predictive]], records: Sequence[Record], weights: np.ndarray
+) -> list[Predictive]:
+    """Mix several models' predictions of new rows, given each model's record and weight."""
     if len(models) == 1:
         return list(models[0])
     if len(set(map(len, models))) > 1:
         raise BayesCVError("The models split the response differently, so they cannot be mixed.")
-    by_response = zip(*models, strict=True)
-    return [mixture(parts, np.tile(weights, (len(parts[0].row), 1))) for parts in by_response]
+    names, mixed = [each.response.name for each in models[0]], []
+    for position, first in enumerate(models[0]):
+        parts = [_in_order(model, names)[position] for model in models]
+        held_out = [_in_order(record.held_out, names)[position] for record in records]
+        mixed.append(mixture(parts, np.tile(weights, (len(first.row), 1)), held_out))
+    return mixed
+
+
+def _in_order(predictives: Sequence[Predictive], names: list[str]) -> Sequence[Predictive]:
+    """Put a model's responses in the order of ``names``, if it calls them by those names."""
+    by_name = {each.response.name: each for each in predictives}
+    return [by_name[name] for name in names] if by_name.keys() == set(names) else predictives
 
 
 def _summaries(predictive: Predictive, levels: list[float]) -> dict[str, np.ndarray]:

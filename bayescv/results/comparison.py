@@ -237,7 +237,8 @@ class Comparison(Displayed):
         for name in shares.index:
             with naming(name):
                 found.append(self._results[name]._predict(new))
-        mixed = mix([each for each, _ in found], shares.to_numpy() / shares.sum())
+        records = [self._results[name].record for name in shares.index]
+        mixed = mix([each for each, _ in found], records, shares.to_numpy() / shares.sum())
         return new_predictions(mixed, found[0][1], new.index, levels)
 
     def to_arviz(self) -> dict[str, "ELPDData"]:
