@@ -88,20 +88,23 @@ class CustomLoss(Loss):
     def _takes_fractions(self, forecast: Distributions, response: Response) -> bool:
         """Tell whether a whole-number response may be given a fractional action.
 
-        It may if the loss is continuous in the action, as ``(y - a)**2`` is and ``y != a`` is not.
+        It may unless the loss jumps as the action leaves a whole number, as ``y != a`` does. A loss
+        that is only steep there, such as ``-log(a + 1e-15)``, goes on changing further from it.
         """
         if response.kind == "nominal":
             return False
         whole = np.unique(forecast.atoms()[0]).astype(int)[:20]
         y, action = np.meshgrid(whole, whole)
-        inward = np.where(action == whole[-1], -1e-9, 1e-9)
+        inward = np.where(action == whole[-1], -1, 1)
         try:
-            exact, nudged = self._call(y, action), self._call(y, action + inward)
+            exact = self._call(y, action)
+            near, further = (self._call(y, action + step * inward) for step in (1e-9, 1e-7))
         except Unscorable:
             return False
         finite = np.isfinite(exact)
-        scale = np.abs(exact[finite]).max(initial=1e-3)
-        return np.allclose(exact[finite], nudged[finite], rtol=0, atol=1e-4 * scale)
+        tolerance = 1e-4 * np.abs(exact[finite]).max(initial=1e-3)
+        moves, goes_on = (~np.isclose(near, other, 0, tolerance) for other in (exact, further))
+        return not (finite & moves & ~goes_on).any()
 
     def _choose(self, y: np.ndarray, forecast: Distributions, options: np.ndarray) -> np.ndarray:
         """Return the loss of whichever of the options has the lowest expected loss."""

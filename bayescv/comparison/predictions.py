@@ -61,8 +61,8 @@ def _origins(record: Record, rows: np.ndarray, lead: np.ndarray) -> pd.Index:
     """Label each forecast by a row at the last time that it was trained on."""
     labels = record.observed.labels.to_flat_index()
     time = np.arange(len(labels)) if record.plan.time is None else record.plan.time
-    first_row = np.unique(time, return_index=True)[1]
-    return labels[first_row[time[rows] - lead]]
+    ranks, first_row = np.unique(time, return_index=True)  # A missing time has the rank -1.
+    return labels[first_row[np.searchsorted(ranks, time[rows] - lead)]]
 
 
 def new_predictions(

@@ -287,3 +287,20 @@ def test_a_hurdle_models_zeros_are_not_positive_and_its_replicates_are_not_negat
     # Getting wet has a chance of 0.6, so it is never worth carrying an umbrella.
     loss = rain.expected_loss(CustomLoss(cost, actions=[False, True]))
     assert (loss.value, loss.mcse) == (pytest.approx(0.6), 0)
+
+
+@pytest.mark.parametrize("floor", [1e-15, 1e-9, 1e-6])
+def test_a_clipped_log_loss_is_given_the_probability_as_its_action(floor):
+    def cross_entropy(y, p):
+        return -np.log(np.clip(np.where(y, p, 1 - p), floor, 1))
+
+    chance, y = P[:, 0], CODES == 0
+    result = predicting(classes(y, np.column_stack([1 - chance, chance]), "binary"))
+    expected = -stats.bernoulli.logpmf(y, chance).mean()
+    assert result.expected_loss(cross_entropy) == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_row_with_no_time_does_not_move_the_origins_of_forecasts():
+    model = ConjugateRegression(np.ones((5, 1)), [0, 1, 0, 1, np.nan])
+    table = model.cross_validate(LeaveFutureOut(2, time=[1, 2, 3, 4, np.nan])).predictions
+    assert table["origin"].to_dict() == {2: 1, 3: 2}
