@@ -1,5 +1,6 @@
 """Forecasts from a moving origin."""
 
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
@@ -179,11 +180,11 @@ def _sortable(times: pd.Series) -> pd.Series:
     kind = pd.api.types.infer_dtype(times)
     if kind not in ("string", "bytes", "mixed", "mixed-integer"):
         return times
-    try:
-        return pd.to_datetime(times, format="ISO8601")
-    except (TypeError, ValueError):
-        raise BayesCVError(
-            f"time holds text such as {listing(map(repr, times.dropna().unique()[:3]))}, whose "
-            "alphabetical order may not be its order in time. Write dates as 2024-12-31, or "
-            "convert them with pandas.to_datetime(..., format=...)."
-        ) from None
+    for utc in (False, True):  # Offsets that change, as for summer time, need a common zone.
+        with suppress(TypeError, ValueError):
+            return pd.to_datetime(times, format="ISO8601", utc=utc)
+    raise BayesCVError(
+        f"time holds text such as {listing(map(repr, times.dropna().unique()[:3]))}, whose "
+        "alphabetical order may not be its order in time. Write dates as 2024-12-31, or "
+        "convert them with pandas.to_datetime(..., format=...)."
+    )

@@ -331,3 +331,9 @@ def test_limits_on_the_number_of_rows():
         plan_of(None, 1)
     with pytest.raises(BayesCVError, match="Raise step"):
         plan_of(LeaveFutureOut(10), 1_000_000)
+
+
+def test_times_written_across_the_end_of_summer_time_are_put_in_order():
+    times = ["2024-10-27T02:15+01:00", "2024-10-27T02:45+02:00", "2024-10-27T01:00+02:00"]
+    plan = make_plan(LeaveFutureOut(1, time=times), pd.RangeIndex(3), np.ones(3, bool))
+    assert plan.time.tolist() == [2, 1, 0]
