@@ -197,6 +197,8 @@ def as_column(record: Record, values: ArrayLike, option: str) -> pd.Series:
     labels = units if by_unit else rows
     # Positions are no labels: a sorted DataFrame's index would scramble them.
     is_labelled = isinstance(values, pd.Series) and not labels.equals(pd.RangeIndex(len(rows)))
+    # Nor can labels that repeat, as after pandas.concat, pick out a value for each row.
+    is_labelled &= labels.is_unique or len(column) != len(labels)
     if is_labelled and column.index.is_unique and labels.isin(column.index).all():
         column = column.reindex(labels)
     if len(column) != len(labels):

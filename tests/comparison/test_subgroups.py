@@ -1,5 +1,7 @@
 """Subgroups, survey weights, single leads and the stacked mixture, against sums done by hand."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ from sklearn.metrics import r2_score
 
 from bayescv import BayesCVError
 from bayescv.comparison.distributions import distributions, mixture
-from bayescv.results import Comparison
+from bayescv.results import Comparison, CVResult
 from bayescv.splits import KFold, LeaveFutureOut, LeaveGroupOut
 from bayescv.teaching import ConjugateRegression
 from tests.comparison.builders import classes, compared, numbers, predicting, scatter_only
@@ -152,3 +154,39 @@ def test_a_mixture_has_the_right_quantiles_and_class_probabilities():
     mixed = mixture([first, second], weights)
     chances = dict(zip(mixed.response.classes, mixed.expectation[0], strict=True))
     assert chances == pytest.approx({"red": 0.55, "blue": 0.45})
+
+
+def mixed_prediction(**models):
+    """Predict one row from equally good models, each given as its held-out and new predictions."""
+    results = {
+        name: CVResult(
+            predicting(*held_out).record, SimpleNamespace(predict=lambda _, new=new: (new, None))
+        )
+        for name, (held_out, new) in models.items()
+    }
+    return Comparison(results).predict(pd.DataFrame({"x": [0]}))
+
+
+def test_new_rows_classes_are_matched_by_the_rows_that_they_held():
+    even, labels = np.full((3, 3), 1 / 3), ("a", "b", "c")
+    named = classes([0], np.array([[0.1, 0.6, 0.3]]), labels=labels)
+    coded = classes([0], np.array([[0.1, 0.1, 0.8]]))  # Its codes stand for a, c and b.
+    table = mixed_prediction(
+        first=([classes([0, 1, 2], even, labels=labels)], [named]),
+        second=([classes([0, 2, 1], even)], [coded]),
+    )
+    np.testing.assert_allclose(table[["p_a", "p_b", "p_c"]], [[0.1, 0.7, 0.2]])
+
+
+def test_new_rows_responses_are_matched_by_name():
+    def both(n):
+        return [numbers(np.zeros(n), stats.norm(mean), name) for name, mean in [("u", 0), ("v", 9)]]
+
+    table = mixed_prediction(first=(both(3), both(1)), second=(both(3)[::-1], both(1)[::-1]))
+    assert table.set_index("response")["mean"].to_dict() == pytest.approx({"u": 0, "v": 9})
+
+
+def test_a_series_for_rows_whose_labels_repeat_is_matched_by_position():
+    comparison = compared({"a": [0, 0, -1, -3], "b": [-1, -2, 0, 0]}, labels=[0, 1, 0, 1])
+    table = comparison.by(pd.Series(["x", "x", "y", "y"]))
+    assert table["diff"].to_dict() == {("x", "a"): 0, ("x", "b"): 1.5, ("y", "b"): 0, ("y", "a"): 2}
