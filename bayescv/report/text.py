@@ -65,11 +65,13 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
     if "loss" in table:
         own = "loss_" if "loss_se" in table else ""
         errors = table.filter([f"{own}se", f"{own}diff_se"]).select_dtypes("number")
-        places = _places(errors.to_numpy(float), 2)
+        # A hopeless model's errors must not round the lowest loss away.
+        lowest = np.sort(table["loss"].to_numpy(float))[:1]
+        places = max(_places(errors.to_numpy(float), 2), _places(lowest, 2))
         names = [*errors, "loss", "diff", "loss_diff", f"{own}mcse"]
         decimals |= dict.fromkeys(names, places)
     if "rmse" in table:
-        decimals["rmse"] = _places(table["rmse"].to_numpy(), 3)
+        decimals["rmse"] = _places(np.sort(table["rmse"])[:1], 3)
     for name in table.filter(like="bayes_factor"):
         decimals[name] = min(max(_places(table[name].to_numpy() - 1, 2), 3), 6)
     cells = [[_cell(value, decimals.get(name)) for value in table[name]] for name in table]

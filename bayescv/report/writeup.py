@@ -57,9 +57,9 @@ _METHODS = {
     "closed form": "in closed form",
     "psis": "by Pareto-smoothed importance sampling from the fit to all the data (Vehtari et al. "
     "2024)",
-    "integrated": "by importance sampling from the fit to all the data, with one direction of the "
+    "integrated": "by importance sampling from the fit to all the data, with some of the "
     "parameters integrated out (after Li et al. 2016)",
-    "integrated in a fold": "from a refit to the fold's training data, with one direction of the "
+    "integrated in a fold": "from a refit to the fold's training data, with some of the "
     "parameters integrated out (after Li et al. 2016)",
     "refit": "from a refit to the training data",
     "bridge": "from a refit, joined by bridge sampling to a fit that saw the held-out data (Meng "

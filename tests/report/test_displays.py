@@ -74,3 +74,11 @@ def test_a_selection_shows_the_comparison_and_the_test():
     for text in both_displays(selection):
         assert "Comparison of 1 model " in text
         assert re.search(r"Test of 'a'.*-12\.3.*Test squared loss 5 ", text)
+
+
+def test_a_hopeless_model_does_not_round_the_best_ones_loss_to_zero():
+    y = np.tile([-0.3, 0.3], 20)
+    means = {"good": np.zeros(40), "wild": 10.0 * np.arange(40)}
+    results = {name: predicting(numbers(y, stats.norm(mean))) for name, mean in means.items()}
+    for text in both_displays(Comparison(results, "squared")):
+        assert "good 0.090 0.300 " in text

@@ -39,7 +39,7 @@ def test_latex_escapes_every_special_character(comparison):
 @pytest.mark.parametrize(
     ("cv", "is_refitted", "phrase"),
     [
-        (None, False, "from the fit to all the data, with one direction"),
+        (None, False, "from the fit to all the data, with some of the"),
         (LeaveGroupOut(np.arange(20) // 2), False, "variation between groups"),
         (KFold(4), True, "from a refit to the fold's training data"),
         (Holdout(0.25), True, "5 rows are predicted from 15 of the 20 rows"),
