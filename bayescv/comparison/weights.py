@@ -60,7 +60,9 @@ def stack(elpd: np.ndarray) -> np.ndarray:
     # A unit that is impossible under every model is so under every mixture, and favours none.
     telling = np.isfinite(top[:, 0])
     densities = np.exp(elpd[telling] - top[telling])
-    roots = np.full(elpd.shape[1], elpd.shape[1] ** -0.5)
+    # A root of 0 has no slope and never recovers. The optimiser's first step, of length 1, must not
+    # be able to land there.
+    roots = np.full(elpd.shape[1], 2.0)
 
     def objective(roots: np.ndarray) -> tuple[float, np.ndarray]:
         # Squares keep the weights positive, and at the optimum the penalty makes them sum to 1.

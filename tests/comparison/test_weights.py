@@ -1,3 +1,5 @@
+from itertools import product
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -73,3 +75,11 @@ def test_stacked_forecasts_learn_only_from_the_past():
     scores = {"a": np.where(early, 0, -1.0), "b": -np.ones(20)}
     stacked = compared(scores, plan_of(21, LeaveFutureOut(1))).stacked
     assert stacked.elpd == pytest.approx(2 * np.log((1 + np.exp(-1)) / 2) - 18)
+
+
+def test_the_weaker_of_two_models_keeps_the_weight_that_it_earns():
+    # Its density is `low` times the other's on 29 units, and `high` times on one.
+    for low, high in product([0.001, 0.01, 0.05, 0.1], [40, 60, 100, 500]):
+        comparison = compared({"strong": np.zeros(30), "weak": np.log([low] * 29 + [high])})
+        expected = (1 / (1 - low) - 29 / (high - 1)) / 30  # Where the mixture's score has no slope.
+        assert comparison.weights.loc["weak", "stacking"] == pytest.approx(expected, rel=1e-5)
