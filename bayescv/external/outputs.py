@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from bayescv.engine.predictions import summarise_draws
 from bayescv.engine.protocol import Forecast
 from bayescv.errors import BayesCVError
 from bayescv.external.candidate import ExternalReading
 from bayescv.records import Predictive, Ragged, Response, n_levels, quantile_levels
-
-_MULTIVARIATE_NORMAL = type(stats.multivariate_normal(0))
+from bayescv.records.plan import is_positional
 
 
 def read_output(
@@ -24,6 +22,9 @@ def read_output(
 
     ``units`` holds positions in ``rows``. The prediction's ``scoring`` is left for the caller.
     """
+    from scipy import stats
+
+    output = _in_row_order(output, reading.frame.index[rows])
     y, levels, joint = reading.y[rows], n_levels(int(reading.usable.sum())), None
     if is_joint(output):
         joint, output = output, stats.norm(output.mean, np.sqrt(np.diag(output.cov)))
@@ -50,7 +51,17 @@ def read_output(
 
 def is_joint(output: Any) -> bool:
     """Say whether an output describes how its rows depend on each other."""
-    return isinstance(output, _MULTIVARIATE_NORMAL)
+    from scipy import stats
+
+    return isinstance(output, type(stats.multivariate_normal(0)))
+
+
+def _in_row_order(output: Any, labels: pd.Index) -> Any:
+    """Match a Series or a DataFrame to the test rows by label, if it has just their labels."""
+    if not isinstance(output, pd.Series | pd.DataFrame) or is_positional(output.index):
+        return output
+    has_labels = len(output) == len(labels) and set(output.index) == set(labels)
+    return output.loc[labels] if has_labels and labels.is_unique else output
 
 
 def _numbers(output: Any) -> np.ndarray:
@@ -89,6 +100,8 @@ def _draws(values: np.ndarray, n_rows: int) -> np.ndarray:
 def _distribution(
     frozen: Any, reading: ExternalReading, y: np.ndarray, levels: int
 ) -> tuple[Predictive, np.ndarray]:
+    from scipy import stats
+
     response, is_discrete = reading.response, isinstance(frozen.dist, stats.rv_discrete)
     if (shape := np.shape(frozen.median())) not in ((), (1,), y.shape):
         raise BayesCVError(
@@ -121,9 +134,10 @@ def _class_output(
     response, levels, values = reading.response, reading.levels, np.asarray(output)
     if isinstance(output, pd.DataFrame) and output.columns.isin(levels).all():
         # A class that no training row has gets no column from scikit-learn.
-        values = output.reindex(columns=levels, fill_value=0.0).to_numpy()
-    if values.shape == (len(y), len(levels)) and values.dtype.kind == "f":
+        values = output.reindex(columns=levels, fill_value=0.0)
         return _probabilities(_numbers(values), response, y)
+    if values.shape == (len(y), len(levels)) and values.dtype.kind == "f":
+        return _probabilities(_numbers(values)[:, _sorted_places(reading)], response, y)
     is_point, no_scores = _is_point(values, len(y)), np.full(len(y), np.nan)
     values = values.reshape(1, -1) if is_point else _draws(values, len(y))
     if set(levels) == {0, 1}:
@@ -140,6 +154,18 @@ def _class_output(
     if is_point:
         return _exact(replace(response, output="point"), y, shares[0], no_scores, 0), no_scores
     return _sampled(response, y, shares, None, 0), no_scores
+
+
+def _sorted_places(reading: ExternalReading) -> np.ndarray:
+    """Return each class's place in sorted order, which unlabelled probabilities follow."""
+    kind = reading.frame.dtypes.iloc[-1]
+    if isinstance(kind, pd.CategoricalDtype) and not kind.categories.is_monotonic_increasing:
+        raise BayesCVError(
+            f"The categories of {reading.response.name!r} are not in sorted order, so its "
+            "probabilities could be in either order. Label them, as in "
+            "pd.DataFrame(probabilities, columns=estimator.classes_)."
+        )
+    return pd.factorize(reading.levels, sort=True)[0]
 
 
 def _probabilities(

@@ -10,6 +10,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.svm import LinearSVC
 
 import bayescv as bcv
+from bayescv.api.candidates import AlreadyRead, read
 from bayescv.teaching import ConjugateRegression
 
 RNG = np.random.default_rng(0)
@@ -64,6 +65,26 @@ def test_a_classifier_matches_scikit_learn(labels):
     assert hard.expected_loss("zero_one") == pytest.approx(np.mean(chosen != data["y"]))
     with pytest.raises(bcv.BayesCVError, match=r"point predictions.*zero_one"):
         hard.expected_loss()
+
+
+def test_unlabelled_probabilities_are_in_sorted_order_whatever_the_other_models_codes():
+    def shares(train, test):
+        return np.tile([0.2, 0.3, 0.5], (len(test), 1))
+
+    data = DATA.assign(y=list("cccabb") * 10)
+    codes = pd.factorize(data["y"])[0]
+    with pm.Model() as model:
+        pm.Categorical("y", pm.Dirichlet("p", np.ones(3)), observed=codes)
+    reading = read(bcv.External(shares), data, "y", read(model).observed)
+    result = bcv.cross_validate(AlreadyRead(reading), FOLDS)
+    np.testing.assert_allclose(result.pointwise["elpd"], np.log([0.5, 0.2, 0.3])[codes])
+    with pytest.raises(bcv.BayesCVError, match="either order"):
+        run(shares, data=data.astype({"y": pd.CategoricalDtype(list("cab"))}))
+
+
+def test_a_series_of_predictions_is_matched_by_label():
+    result = run(lambda train, test: test["a"].sort_values())
+    np.testing.assert_allclose(result.predictions["mean"].loc[DATA.index], DATA["a"])
 
 
 def test_distributions_give_the_closed_form_log_score():
