@@ -186,7 +186,8 @@ class _Formula:
 
         from bayescv.backend.recipes.bambi import FUNCTIONS
 
-        options, absent = dict(self.options), {self.names[t] for t in self.names if t not in terms}
+        options = {"dropna": True, **self.options}
+        absent = {self.names[t] for t in self.names if t not in terms}
         if isinstance(priors := options.get("priors"), Mapping):
             options["priors"] = {name: p for name, p in priors.items() if name not in absent}
         options["extra_namespace"] = FUNCTIONS | (options.get("extra_namespace") or {})

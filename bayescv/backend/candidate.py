@@ -139,12 +139,14 @@ class Reading:
         return self._source(model, plan), notes
 
     def _source(self, model: PyMCModel, plan: Plan) -> ModelSource:
-        learn, prepare = self.made.learn, self.candidate.prepare
+        learn, prepare, recipe = self.made.learn, self.candidate.prepare, self.made.recipe
+        # Rows that the model never scores, such as the first of a lag, stay in the frame. But
+        # they may be of a group that is held out, of which f(d, train) must learn nothing.
+        keeps_unscored = not (recipe and recipe.takes_train and plan.predicts == "group")
 
         def learnt(train: np.ndarray) -> Data:
-            # Rows that the model never scores, such as the first of a lag, stay in the frame.
             is_past = True if plan.time is None else plan.time <= plan.time[train].max()
-            known = train | (~self.usable & is_past)
+            known = train | (~self.usable & is_past & keeps_unscored)
             return {} if learn is None or train[self.usable].all() else learn(known)
 
         if prepare:

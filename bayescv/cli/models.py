@@ -13,7 +13,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayescv.cli.columns import find_column, respelled
@@ -24,9 +23,6 @@ from bayescv.records import Candidate
 
 type Builder = Callable[[pd.DataFrame], tuple[Any, pd.DataFrame]]
 """From the data to a candidate, and the data with their columns spelled as it asks."""
-
-# What a formula may call, besides Bambi's own functions.
-_FUNCTIONS = {"np": np, "log": np.log, "log1p": np.log1p, "exp": np.exp, "sqrt": np.sqrt}
 
 
 class ModelFile:
@@ -172,7 +168,9 @@ def formula_model(settings: Settings, frame: pd.DataFrame) -> tuple[Any, pd.Data
 
 def bambi_options(settings: Settings) -> Settings:
     """Return the arguments of ``bambi.Model`` besides the formula and the data."""
-    return {"extra_namespace": _FUNCTIONS, **among(settings, ("family", "link"))}
+    from bayescv.backend.recipes.bambi import FUNCTIONS
+
+    return {"extra_namespace": FUNCTIONS, **among(settings, ("family", "link"))}
 
 
 def formula_columns(formula: str, frame: pd.DataFrame) -> dict[str, str]:

@@ -148,6 +148,17 @@ def bambi_prior(model, inputs, point):
     return pymc.compile_fn(pymc.varlogp, mode="FAST_COMPILE")(values)
 
 
+def widened(model, whole):
+    """Give a model's intercept the prior width that it implies at the centre of another's rows."""
+    terms, others = (each.parameters["mu"].common_terms for each in (model, whole))
+    prior = model.parameters["mu"].intercept_term.prior
+    for name, term in terms.items():
+        distance = others[name].data.mean(axis=0) - term.data.mean(axis=0)
+        slope_sd = 2.5 * model.response_term.data.std() / term.data.std(axis=0)
+        prior.update(sigma=np.hypot(prior.args["sigma"], np.linalg.norm(distance * slope_sd)))
+    return model
+
+
 def with_a_prior_set_later(d):
     model = bmb.Model("y ~ x + area", d)
     model.set_priors({"x": bmb.Prior("Normal", mu=1, sigma=0.5)})
@@ -169,7 +180,8 @@ def test_bambis_default_priors_are_those_of_the_training_rows(make):
     for candidate, data in [(make(D), None), (make, D)]:
         reading, plan, source = checked(candidate, data, THIRDS)
         point, train = np.linspace(-1, 1, len(source.model.flat)), plan.train(0)
-        expected = bambi_prior(make(D[train]), source.model.likelihood.inputs, point)
+        own = widened(make(D[train]), make(D))
+        expected = bambi_prior(own, source.model.likelihood.inputs, point)
         assert fold_densities(source, train, point)[0] == pytest.approx(expected)
         np.testing.assert_allclose(reading.observed.values[:, 0], D.y)
 
@@ -187,6 +199,101 @@ def test_a_level_that_a_fold_lacks_keeps_its_default_prior():
     _, plan, source = checked("y ~ county", D, bcv.LeaveGroupOut("county"))
     for train in map(plan.train, range(3)):
         assert np.isfinite(fold_densities(source, train, np.zeros(4))[0])
+
+
+def test_a_predictor_that_is_constant_in_a_fold_keeps_the_spread_of_all_rows():
+    """The standard deviation of 23 copies of 0.1 rounds to 1e-17, and not to 0."""
+    frame = D.assign(dose=[0.7] + [0.1] * 23)
+    _, plan, source = checked("y ~ dose", frame)
+    width = source.target(plan.train(0)).data["sigma of the prior of dose"]
+    assert width == pytest.approx(2.5 * D.y.iloc[1:].std(ddof=0) / frame.dose.std(ddof=0))
+
+
+def test_an_early_forecast_of_a_trend_is_that_of_the_training_rows_own_model():
+    t = np.arange(600.0)
+    y = 0.2 * t + np.random.default_rng(0).normal(size=600)
+    _, plan, source = checked("y ~ t", pd.DataFrame({"t": t, "y": y}), bcv.LeaveFutureOut(20))
+    data, slope_sd = source.target(plan.train(0)).data, 2.5 * y[:20].std() / t[:20].std()
+
+    def forecast(centre, intercept_sd):
+        x = np.column_stack([np.ones(21), t[:21] - centre])
+        joint = x @ np.diag([intercept_sd**2, slope_sd**2]) @ x.T
+        return joint[20, :20] @ np.linalg.solve(
+            joint[:20, :20] + np.eye(20), y[:20] - y[:20].mean()
+        )
+
+    own = forecast(9.5, np.hypot(2.5 * y[:20].std(), 9.5 * slope_sd))
+    ours = forecast(t.mean(), float(data["sigma of the prior of Intercept"]))
+    assert ours == pytest.approx(own, abs=0.05)  # The noise has a standard deviation of 1.
+
+
+def test_a_lag_in_a_bambi_model_is_a_lag_although_bambi_centres_it():
+    def function(d):
+        return bmb.Model("y ~ before + x", d.assign(before=d.y.shift()), dropna=True)
+
+    assert checked(function, D, bcv.LeaveFutureOut(20))[0].usable.sum() == 23
+    with pytest.raises(bcv.BayesCVError, match="LeaveFutureOut"):
+        checked(function, D, THIRDS)
+
+
+def test_counts_that_most_other_rows_could_not_have_are_followed_and_traced():
+    trials = np.arange(24) * 7 % 24 * 3 + 1
+    frame = D.assign(n=trials, y=(trials * D.area / 4).astype(int))
+
+    def function(d, formula):
+        d = d.assign(before=(d.y / d.n).shift(fill_value=0.4) > 0.4)
+        return bmb.Model(formula, d.sort_values("x") if "x" in formula else d, family="binomial")
+
+    observed = read(lambda d: function(d, "p(y, n) ~ x"), frame, "y").observed
+    np.testing.assert_array_equal(observed.values[:, 0], frame.y)
+    with pytest.raises(bcv.BayesCVError, match="LeaveFutureOut"):
+        checked(lambda d: function(d, "p(y, n) ~ before"), frame, THIRDS, "y")
+
+
+def logistic(x, y):
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Normal("b") * np.asarray(x), observed=np.asarray(y, int))
+    return model
+
+
+@pytest.mark.parametrize(
+    "outcome", [lambda d: d.y > D.y.min(), lambda d: d.y == D.y.max(), lambda d: d.county == "b"]
+)
+def test_a_binary_outcome_may_be_cut_from_a_column_at_any_fixed_value(outcome):
+    reading, _, _ = checked(lambda d: logistic(d.x, outcome(d)), D)
+    np.testing.assert_array_equal(reading.observed.values[:, 0], outcome(D))
+
+
+def test_a_predictor_that_filters_the_rows_is_not_taken_for_the_response():
+    frame = D.assign(y=(D.y > 3).astype(int), site=np.arange(24) % 4)
+    reading = read(lambda d: logistic(d.x[d.site > 0], d.y[d.site > 0]), frame)
+    np.testing.assert_array_equal(reading.usable, frame.site > 0)
+
+
+def test_train_has_no_row_of_a_held_out_group_even_one_that_the_function_drops():
+    def function(d, train):
+        return line(d.dropna().x, d.dropna().y, centre=train.y.mean())
+
+    frame = D.assign(x=D.x.mask(np.arange(24) < 3))
+    _, plan, source = checked(function, frame, bcv.LeaveGroupOut("county"))
+    prior, _ = fold_densities(source, plan.train(0), POINT)
+    assert prior == pytest.approx(stats.norm.logpdf(POINT, [D.y[plan.train(0)].mean(), 0], 3).sum())
+
+
+def test_what_only_a_held_out_group_changes_in_train_is_not_overlooked():
+    def function(d, train):
+        return line(d.x * d.county.isin(train.county), d.y)
+
+    _, plan, source = checked(function, D, bcv.LeaveGroupOut("county"))
+    train = plan.train(1)
+    expected = stats.norm.logpdf(D.y, A + B * D.x * train)
+    np.testing.assert_allclose(fold_densities(source, train, POINT)[1], expected)
+
+
+@pytest.mark.parametrize("make", [lambda d: line(d.x, d.y), lambda d: bmb.Model("y ~ x", d)])
+def test_a_finished_model_of_the_frame_in_another_order_is_refused(make):
+    with pytest.raises(bcv.BayesCVError, match="another order"):
+        read(make(D.sort_values("x")), D)
 
 
 def test_several_responses_are_found_and_share_the_frames_rows():
@@ -241,6 +348,7 @@ REFUSED = {
     "two columns": (lambda d: line(d.x, d.y / d.area), None, "'area', 'y'.*response="),
     "filter": (lambda d: line(d.x[d.y < 5], d.y[d.y < 5]), None, "Filter the frame"),
     "sorted by it": (lambda d: line(*d.sort_values("y")[["x", "y"]].T.values), None, "sorts by"),
+    "cut at the median": (lambda d: logistic(d.x, d.y > d.y.median()), None, "median|other rows"),
     "ranks": (lambda d: line(d.x, d.y.rank()), None, "can be undone"),
     "parameters change": (chosen_by_the_response, None, "different parameters"),
     "enclosed": (enclosing, None, "as an argument"),

@@ -134,6 +134,13 @@ def test_a_new_level_of_a_sum_to_zero_effect_is_refused():
         read(contrasts(D)).with_new_rows(NEW)
 
 
+def test_new_rows_keep_repeated_labels_that_the_function_reads():
+    by_year = D.set_axis(2000 + np.arange(24) // 3)
+    reading = read(lambda d: line(d.index - 2000, d.y), by_year)
+    longer = reading.with_new_rows(pd.DataFrame(index=[2010]))
+    assert list(longer.data.index) == [*by_year.index, 2010]
+
+
 def test_a_saved_or_pickled_result_says_that_it_has_no_fit(tuned, tmp_path):
     tuned.save(tmp_path / "tuned.nc")
     pickled = pickle.loads(pickle.dumps(tuned.results[tuned.best]))

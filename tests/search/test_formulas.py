@@ -57,6 +57,13 @@ def test_terms_that_are_hard_to_sample_alone_are_not_shared():
     assert not isinstance(ForwardSearch(forward, "log", DATA, None)._reading("1"), Submodel)
 
 
+def test_a_search_drops_rows_with_no_response_as_a_formula_does():
+    data = DATA.assign(y=DATA["y"].mask(DATA.index == 4))
+    search = ForwardSearch(bcv.Forward("y ~ a + b"), "log", data, None)
+    assert search._reading("1").source(plan_for(search.first, bcv.KFold(3)))
+    np.testing.assert_array_equal(search._reading("1").usable, data["y"].notna())
+
+
 def test_a_search_for_classes_asks_for_a_family():
     with pytest.raises(bcv.BayesCVError, match=r"'c' has classes.*Forward\(formula, family="):
         bcv.select(bcv.Forward("c ~ a + b"), data=DATA, test=0.2)

@@ -7,6 +7,7 @@ inputs of one compiled model, and each fold supplies its own (``folds``).
 """
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -80,16 +81,34 @@ def _labelled(assembly: Assembly, data: pd.DataFrame) -> Assembly:
 
 
 def _check_order(assembly: Assembly, data: pd.DataFrame) -> None:
-    """Refuse to lay the frame's rows on responses that were cut from it in another order."""
-    if not assembly.layout.is_stacked or not (parts := responses(assembly)):
+    """Refuse to lay the frame's rows on responses that were taken from it in another order."""
+    if not (parts := responses(assembly)):
         return
     rows, values = np.hstack([p.rows for p in parts]), np.hstack([p.y[:, 0] for p in parts])
-    columns = data.select_dtypes(["number", "bool"]).to_numpy(float, na_value=np.nan)[rows]
-    if not np.isclose(columns, values[:, None]).all(axis=0).any():
+    numbers = data.select_dtypes(["number", "bool"], exclude="timedelta").astype(float)
+    if np.isclose(numbers.to_numpy()[rows], values[:, None]).all(axis=0).any():
+        return
+    if assembly.layout.is_stacked:
         raise BayesCVError(
             "The responses are on separate rows, and no column of data= has their values in that "
             "order, so the frame's rows cannot be matched to them. Pass a function that builds the "
             "model from the frame, or Candidate(model, rows={name: mask, ...})."
+        )
+    # Class codes can tally with an unrelated column by chance, so for them the name must agree too.
+    has_many_values = len(np.unique(values)) > 10
+    for name, column in numbers.items():
+        if column.max() == values.max() and (has_many_values or name == parts[0].term.name):
+            _refuse_if_reordered(pd.Series(values), column)
+
+
+def _refuse_if_reordered(own: pd.Series, column: pd.Series) -> None:
+    """Refuse a column of ``data=`` that has a model's own values in another order."""
+    ours, theirs = own.dropna().tolist(), column.dropna().tolist()
+    if ours != theirs and Counter(ours) == Counter(theirs):
+        raise BayesCVError(
+            f"The model has the values of {column.name!r} in another order than data= does, so "
+            "the frame's groups, times and labels would go to the wrong rows. Pass the frame that "
+            "the model was built from."
         )
 
 
@@ -176,4 +195,7 @@ def _from_bambi(candidate: Candidate, data: pd.DataFrame | None, named: tuple) -
     made = _from_formula(Recipe(candidate, model.data.copy(), named), build, build.assemble())
     if data is None or len(data) != len(model.data):
         return made
+    left, right = formula_columns(model)
+    for name in data.columns.intersection([*left, *right]):
+        _refuse_if_reordered(model.data[name], data[name])
     return replace(made, assembly=_labelled(made.assembly, data), frame=data)

@@ -44,6 +44,15 @@ def formula_columns(model: Any) -> tuple[list[str], set[str]]:
     return [c for c in model.data if c in left], {c for term in terms for c in term.var_names}
 
 
+def uncentred(model: Any, values: np.ndarray) -> np.ndarray:
+    """Undo a built model's centring, if some values are one of its matrices of predictors."""
+    for built in model.backend.distributional_components.values():
+        matrix = built.design_matrix_without_intercept
+        if matrix is not None and np.array_equal(values, matrix - matrix.mean(axis=0)):
+            return matrix
+    return values
+
+
 def kept_rows(model: Any) -> np.ndarray:
     """Return the positions of the rows of its data that a model kept."""
     left, right = formula_columns(model)
@@ -159,10 +168,36 @@ class DefaultPriors:
                 f"Bambi scales its default priors to the spread of the response, and a fold's "
                 f"{len(y)} training rows have none. Train on more rows, or give priors=."
             )
-        values = _scaled(self.original, y, train)
-        if not all(np.isfinite(value).all() for value in values.values()):
-            values = _scaled(self.original, y)  # No training row has some level of a factor.
+        # A constant predictor, such as a level that no training row has, gives a prior no scale.
+        rows = train if _predictors_vary(self.original, train) else slice(None)
+        values = _scaled(self.original, y, rows)
+        if (key := ((parent_of(self.original).name, "Intercept"), "sigma")) in values:
+            values[key] = np.hypot(values[key], _extrapolation_sd(self.original, y, train, rows))
         return {symbol.name: values[key] for key, symbol in self.symbols.items()}
+
+
+def _predictors_vary(model: Any, train: np.ndarray) -> bool:
+    parent = parent_of(model)
+    slopes = [t.predictor for t in parent.group_specific_terms.values() if t.kind != "intercept"]
+    predictors = [*slopes, *(term.data for term in parent.common_terms.values())]
+    return all((each[train] != each[train][0]).any(axis=0).all() for each in predictors)
+
+
+def _extrapolation_sd(model: Any, y: np.ndarray, train: np.ndarray, rows: Any) -> float:
+    """Say how far default slopes move the mean, from the training rows' centre to all rows'.
+
+    Bambi's rule is for an intercept at the first centre, but the model's is at the second. Left as
+    narrow, its prior would flatten any trend that continues beyond the training rows. The slopes'
+    priors are scaled to the predictors in ``rows``.
+    """
+    from bambi.priors import PriorScaler
+
+    terms = parent_of(model).common_terms.values()
+    if not (terms and model.center_predictors):
+        return 0.0
+    x = np.column_stack([term.data for term in terms])
+    distance, spread = x.mean(axis=0) - x[train].mean(axis=0), x[rows].std(axis=0)
+    return PriorScaler.STD * y.std() * np.linalg.norm(distance[spread > 0] / spread[spread > 0])
 
 
 def _with_defaults(model: Any) -> Any:

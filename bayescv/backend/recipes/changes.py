@@ -75,6 +75,11 @@ class Changes:
             donors.append(rising[np.where(is_high, -1 - depth, depth)])
         return np.column_stack(donors)
 
+    def pairs(self, most: int) -> list[np.ndarray]:
+        """List pairs of donors: the lowest with the highest, and then with each of the next."""
+        others = [*self._distinct[1:][-1:], *self._distinct[1:-1]]
+        return [np.array([self.lowest, other]) for other in others[:most]]
+
     def varied(self, *, keeps_levels: bool) -> Iterator[np.ndarray]:
         """Yield changes of which at least one moves any mean, quantile or extreme.
 

@@ -51,11 +51,11 @@ class Experiment:
         self.recipe, self.base, self.rows = recipe, base, follow_rows(recipe, assembly)
         self.assembly = on_frame(assembly, self.rows, recipe.frame.index)
 
-    def trial(self, donors: np.ndarray) -> Trial:
-        """Change some responses. In the form ``f(d, train)``, their rows are held out."""
+    def trial(self, donors: np.ndarray, train: pd.DataFrame | None = None) -> Trial:
+        """Change some responses. For ``f(d, train)``, by default the other rows are ``train``."""
         recipe, changes = self.recipe, self.recipe.changes
         changed = (donors != changes.same) & (changes.rank >= 0)
-        train = recipe.frame[~changed]
+        train = recipe.frame[~changed] if train is None else train
         before = recipe.build(recipe.frame, train) if recipe.takes_train else self.base
         after = recipe.build(changes.apply(donors), train)
         for part in responses(self.assembly):
@@ -93,13 +93,22 @@ class Experiment:
         return None
 
     def training_builds(self) -> Iterator[Build]:
-        """Yield builds of ``f(d, train)`` on training sets that between them lack every row."""
+        """Yield builds of ``f(d, train)`` on training sets that between them lack every row.
+
+        Others lack a whole group, which a function may treat apart.
+        """
         yield from (trial.before for trial in self.trials)
         frame = self.recipe.frame
         third = np.random.default_rng(0).permutation(len(frame)) % 3
-        for number in range(3):
+        masks = [third != number for number in range(3)]
+        for name, column in frame.items():
+            if column.dtype.kind in "iuO" and name not in self.recipe.columns:
+                groups = pd.factorize(column.astype(str))[0]
+                if 2 <= groups.max() < len(frame) / 2:  # Neither a flag nor a label for each row.
+                    masks.append(groups != 0)
+        for mask in masks:
             with suppress(BuildError):
-                yield from self._if_alike(frame[third != number], {})
+                yield from self._if_alike(frame[mask], {})
 
     def tuned_builds(self) -> Iterator[Build]:
         """Yield a build with each number moved that ``grid`` or a ``partial`` has fixed."""

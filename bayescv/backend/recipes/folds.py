@@ -70,8 +70,9 @@ class FoldInputs:
 
     @property
     def varies(self) -> bool:
-        """Whether anything differs from fold to fold."""
-        return bool(self._learnt or self._learnt_scales or self._base.priors.symbols)
+        """Whether folds may differ, which no trial can rule out for ``f(d, train)``."""
+        learns = self._learnt or self._learnt_scales or self._base.priors.symbols
+        return self._recipe.takes_train or bool(learns)
 
     def data(self, train: np.ndarray) -> dict[str, np.ndarray]:
         """Return the model's inputs for the rows in a mask."""
@@ -139,9 +140,10 @@ class FoldInputs:
 
     def _rows_moved(self, at: Place, trial: Trial, *, is_undone: bool) -> np.ndarray:
         """Return the row of each number that a trial moved, perhaps beyond the change of scale."""
-        after = self._undone(at, trial) if is_undone else trial.after.arrays.values[at]
         rows = np.asarray(self._experiment.rows_of(at))
-        return rows[moved(trial.before.arrays.values[at], after)]
+        if is_undone:
+            return rows[moved(trial.before.arrays.values[at], self._undone(at, trial))]
+        return rows[moved(trial.before.as_given(at), trial.after.as_given(at))]
 
     def _rescaling_of(self, at: Place) -> Rescaling:
         own = (each for each in self._learnt_scales if is_in(at, each.part))
@@ -267,8 +269,9 @@ class FoldInputs:
             flags = np.zeros(len(changed), bool)
             try:
                 trial = experiment.trial(changes.shifted(changed))
-            except BuildError:
-                return flags
+            except BuildError:  # A count may exceed its new row's trials, or train lack a group.
+                lowered = np.where(changed & (changes.rank > 0), changes.lowest, changes.same)
+                trial = experiment.trial(lowered, self._recipe.frame)
             for at in self._readers:
                 flags[self._rows_moved(at, trial, is_undone=at in self._rescaled)] = True
             return flags

@@ -45,9 +45,14 @@ def with_new_rows(made: Made, new: pd.DataFrame) -> Made:
 def _are_used(recipe: Recipe, names: list) -> bool:
     """Say whether giving some columns other rows' values changes the model."""
     frame = recipe.frame.copy()
-    base, order = recipe.build(frame).arrays, np.random.default_rng(0).permutation(len(frame))
+    order = np.random.default_rng(0).permutation(len(frame))
     for name in names:
         frame[name] = frame[name].array.take(np.roll(order, 1)[np.argsort(order)])
+    return _gives_another_model(recipe, frame)
+
+
+def _gives_another_model(recipe: Recipe, frame: pd.DataFrame) -> bool:
+    base = recipe.build(recipe.frame).arrays
     try:
         other = recipe.build(frame).arrays
     except BayesCVError:
@@ -62,7 +67,12 @@ def _appended(recipe: Recipe, new: pd.DataFrame) -> pd.DataFrame:
     given = [name for name in old if name in new and name not in recipe.columns]
     added[given] = new[given]
     is_unique = old.index.append(new.index).is_unique and old.index.dtype == new.index.dtype
-    frame = pd.concat([old, added], ignore_index=not is_unique)
+    # Repeated labels break many functions, so the rows are numbered unless it reads the labels.
+    keeps_labels = is_unique or (
+        callable(recipe.candidate.model)
+        and _gives_another_model(recipe, old.reset_index(drop=True))
+    )
+    frame = pd.concat([old, added], ignore_index=not keeps_labels)
     for name in given:
         if isinstance(kind := old[name].dtype, pd.CategoricalDtype):
             values = frame[name].astype(object)

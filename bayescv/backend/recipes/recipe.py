@@ -17,8 +17,8 @@ from bayescv.backend.graphs import GRAPH_LOCK, Interpreted
 from bayescv.backend.likelihoods import Part
 from bayescv.backend.reading.assembly import Assembly, assemble
 from bayescv.backend.reading.bambi import BambiModel, is_bambi
-from bayescv.backend.recipes.arrays import Arrays, arrays_of
-from bayescv.backend.recipes.bambi import DefaultPriors, aligned, from_formula, rebuilt
+from bayescv.backend.recipes.arrays import Arrays, Place, arrays_of
+from bayescv.backend.recipes.bambi import DefaultPriors, aligned, from_formula, rebuilt, uncentred
 from bayescv.backend.recipes.changes import Changes
 from bayescv.errors import BayesCVError, listing
 from bayescv.records import Candidate
@@ -71,6 +71,11 @@ class Build:
         """Its numbers, apart from the default priors."""
         with GRAPH_LOCK:
             return arrays_of(self.pymc, self.priors.inputs)
+
+    def as_given(self, at: Place) -> np.ndarray:
+        """Return an array as it was before Bambi's centring tied each row to all the others."""
+        values = self.arrays.values[at]
+        return uncentred(self.bambi._model, values) if self.bambi else values
 
     def observed(self, name: str) -> np.ndarray:
         """Return the observed values of a variable that are not missing, flat; none if absent."""

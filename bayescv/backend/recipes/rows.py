@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,8 @@ _MAX_SHUFFLES = 10
 _SPARE_DIGITS = 4
 # With few rows, a digit may be set in nearly all, which standardising then hides.
 _ATTEMPTS = 3
+# Pairs of responses to try after that: enough to part each of ten classes from the first.
+_PAIRS = 9
 
 
 def responses(assembly: Assembly) -> list[Part]:
@@ -46,15 +49,17 @@ def find_response(recipe: Recipe, parts: Sequence[Part]) -> tuple[Hashable, ...]
                 return may_filter
             if not np.allclose(new, values, rtol=1e-9, atol=0):
                 return True
-            if changes.n_distinct > 2:
-                break  # Only with two classes can relabelling undo a change.
+            if len(np.unique(values)) > 2:
+                break  # A binary value, such as y > 0, hides many changes.
         return False
 
     if named and reaches(named, may_filter=True):
         return named
     # A column that holds just the observed values is the likely one, and saves trying all.
     alike = [name for name in frame if _holds(frame[name], parts)] if values.size else []
-    found = [name for name in alike if reaches([name], may_filter=True)]
+    found = [name for name in alike if reaches([name])]
+    # A predictor may filter the rows too, so a column that does so is taken only if no other fits.
+    found = found or [name for name in alike if reaches([name], may_filter=True)]
     if not found and values.size:
         found = [name for name in frame if name not in alike and reaches([name])]
         if len(found) > 1:
@@ -103,17 +108,29 @@ def follow_rows(recipe: Recipe, assembly: Assembly) -> np.ndarray:
     is_seen, may_be_in_order = ~np.isnan(own), len(own) == len(recipe.frame)
     if may_be_in_order and len(recipe.columns) == 1 and _is_in_order(changes, observe, own, rng):
         return changes.same
-    for _ in range(_ATTEMPTS):
-        if (rows := _decoded(changes, observe, is_seen, rng)) is not None:
+    # Quartiles may fall on one side of a threshold, as in y > 0, or exceed a row's trials.
+    ways: list[Callable] = [partial(changes.high_or_low, rng=rng)] * _ATTEMPTS
+    ways += [pair.take for pair in changes.pairs(_PAIRS)]
+    failures = []
+    for way in ways:
+        try:
+            rows = _decoded(changes, way, observe, is_seen, rng)
+        except BuildError as error:
+            failures.append(error)
+            continue
+        if rows is not None:
             # The model's rows with no response take the frame's, those with none first.
             spare = np.setdiff1d(changes.same, rows[is_seen])
             spare = spare[np.argsort(changes.rank[spare] >= 0, kind="stable")][: (~is_seen).sum()]
             rows[~is_seen] = np.resize(np.sort(spare), (~is_seen).sum())
             return rows
+    if len(failures) == len(ways):
+        raise failures[0]
     raise BayesCVError(
         "The model's observed values do not each follow one row's response: the function "
-        "sorts by the response, or pools or differences it. Sort by a predictor, and let each "
-        "observed value come from its own row, with any lag as a predictor."
+        "sorts by the response, pools or differences it, or cuts it at a summary such as its "
+        "median. Sort by a predictor, and let each observed value come from its own row, with any "
+        "lag as a predictor and any threshold a fixed number."
     )
 
 
@@ -141,20 +158,27 @@ def _is_in_order(
 
 
 def _decoded(
-    changes: Changes, observe: Callable, is_seen: np.ndarray, rng: np.random.Generator
+    changes: Changes,
+    way: Callable,
+    observe: Callable,
+    is_seen: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray | None:
     """Give each of the frame's rows a code, and read the codes from the model's observed values.
 
     For each binary digit, a row's response is made high or low, and then the reverse. Under one
     transform for all rows, the observed values fall either side of a gap. Under one for each row,
-    such as a rate, the row's two values show which was which.
+    such as a rate, the row's two values show which was which. ``way`` gives the donors for a mask
+    of the rows that are to be high.
     """
     n = len(changes.same)
     n_digits = n.bit_length() + _SPARE_DIGITS
     codes, read = rng.choice(2**n_digits, n, replace=False), np.zeros((2, len(is_seen)), int)
     for digit in range(n_digits):
         is_set = (codes >> digit) % 2 == 1
-        high, low = (observe(changes.high_or_low(each, rng)) for each in (is_set, ~is_set))
+        high, low = observe(way(is_set)), observe(way(~is_set))
+        if (high == low)[is_seen].all():
+            return None
         rising = np.sort(high[is_seen])
         below_gap = rising[np.diff(rising).argmax()] if len(rising) > 1 else 0
         read += np.array([high > below_gap, high > low]) << digit
