@@ -1,6 +1,7 @@
 """The error and the warning that users can catch."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 
@@ -10,6 +11,17 @@ class BayesCVError(ValueError):
 
 class ReliabilityWarning(UserWarning):
     """A result was produced, but some of its scores cannot be trusted."""
+
+
+@contextmanager
+def naming(name: str | None) -> Iterator[None]:
+    """Put the model's name on any refusal."""
+    try:
+        yield
+    except BayesCVError as error:
+        if name:
+            error.args = (f"Model {name!r}: {error}",)
+        raise
 
 
 def require(option: str, value: object, is_valid: object, expected: str) -> None:

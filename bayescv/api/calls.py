@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from bayescv.api.candidates import Candidates, Columns, check, naming, plan_for, read
+from bayescv.api.candidates import Candidates, Columns, check, plan_for, read
 from bayescv.engine.execution.workers import open_session
 from bayescv.engine.options import Options, Sampler
-from bayescv.errors import BayesCVError, ReliabilityWarning
+from bayescv.errors import BayesCVError, ReliabilityWarning, naming
 from bayescv.results import Comparison, CVResult
 
 

@@ -1,7 +1,6 @@
 """Read the user's candidates, and make every check that needs no sampling."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from bayescv.engine.execution.workers import Session
 from bayescv.engine.loop import check_feasible, refuse_too_many, run_folds
 from bayescv.engine.screening import rough_elpd
 from bayescv.engine.sources import ModelSource
-from bayescv.errors import BayesCVError, listing
+from bayescv.errors import BayesCVError, listing, naming
 from bayescv.external import External, ExternalReading, run_external
 from bayescv.records import Candidate, Observed, Plan, Response
 from bayescv.results import Comparison, CVResult
@@ -118,17 +117,6 @@ def split_arguments(reading: AnyReading) -> dict[str, Any]:
 def plan_for(reading: AnyReading, cv: Any) -> Plan:
     """Lay a design out on a model's rows."""
     return make_plan(cv, usable=reading.usable, **split_arguments(reading))
-
-
-@contextmanager
-def naming(name: str | None) -> Iterator[None]:
-    """Put the model's name on any refusal."""
-    try:
-        yield
-    except BayesCVError as error:
-        if name:
-            error.args = (f"Model {name!r}: {error}",)
-        raise
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,14 +14,13 @@ from bayescv.api.candidates import (
     Checked,
     Columns,
     check,
-    naming,
     read,
 )
 from bayescv.api.forward import Forward, model_name
 from bayescv.comparison import check_comparable
 from bayescv.engine.execution.workers import Session
 from bayescv.engine.options import Sampler
-from bayescv.errors import BayesCVError
+from bayescv.errors import BayesCVError, naming
 from bayescv.records import Plan
 from bayescv.results import Comparison, CVResult
 

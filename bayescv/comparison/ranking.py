@@ -1,7 +1,6 @@
 """Models in order under one loss, with paired errors and Bayes factors."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +12,7 @@ from bayescv.comparison.alignment import check_comparable, has_same_measure, sha
 from bayescv.comparison.evaluation import HeldOutLosses, Scores, as_column, covariance_of
 from bayescv.comparison.losses import Log, Loss, Squared
 from bayescv.comparison.uncertainty import Covariance
-from bayescv.errors import BayesCVError, listing
+from bayescv.errors import BayesCVError, listing, naming
 from bayescv.records import Plan, Record
 
 # Each subgroup costs a pass over the data. More than this is a measurement given by mistake.
@@ -233,16 +232,6 @@ def by_subgroup(records: Mapping[str, Record], loss: Loss, labels: ArrayLike) ->
     table = pd.DataFrame(rows, columns=["subgroup", "model", "n", "loss", "diff", "diff_se"])
     level = "subgroup" if column.name in (None, "model") else column.name
     return table.set_index(["subgroup", "model"]).rename_axis([level, "model"])
-
-
-@contextmanager
-def naming(name: str) -> Iterator[None]:
-    """Put a model's name in front of any refusal."""
-    try:
-        yield
-    except BayesCVError as error:
-        error.args = (f"Model {name!r}: {error}",)
-        raise
 
 
 def _check_same_observations(scores: Mapping[str, Scores], plan: Plan, loss: Loss) -> None:

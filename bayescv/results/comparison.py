@@ -19,11 +19,10 @@ from bayescv.comparison.ranking import (
     bayes_factor,
     bayes_factors,
     by_subgroup,
-    naming,
 )
 from bayescv.comparison.verdict import Verdict, judge
 from bayescv.comparison.weights import StackedScore, mixing_weights, stacked_record, stacked_score
-from bayescv.errors import BayesCVError, listing, require
+from bayescv.errors import BayesCVError, listing, naming, require
 from bayescv.report import summary, writeup
 from bayescv.results.result import CVResult, Displayed
 
