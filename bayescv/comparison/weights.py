@@ -60,8 +60,8 @@ def stack(elpd: np.ndarray) -> np.ndarray:
     # A unit that is impossible under every model is so under every mixture, and favours none.
     telling = np.isfinite(top[:, 0])
     densities = np.exp(elpd[telling] - top[telling])
-    # A root of 0 has no slope and never recovers. The optimiser's first step, of length 1, must not
-    # be able to land there.
+    # The optimiser's first step has length 1, and must not land on a root of 0. A unit that only
+    # that model explains would make the objective so steep there that the search gave up.
     roots = np.full(elpd.shape[1], 2.0)
 
     def objective(roots: np.ndarray) -> tuple[float, np.ndarray]:

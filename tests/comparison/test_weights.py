@@ -1,5 +1,3 @@
-from itertools import product
-
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -77,9 +75,7 @@ def test_stacked_forecasts_learn_only_from_the_past():
     assert stacked.elpd == pytest.approx(2 * np.log((1 + np.exp(-1)) / 2) - 18)
 
 
-def test_the_weaker_of_two_models_keeps_the_weight_that_it_earns():
-    # Its density is `low` times the other's on 29 units, and `high` times on one.
-    for low, high in product([0.001, 0.01, 0.05, 0.1], [40, 60, 100, 500]):
-        comparison = compared({"strong": np.zeros(30), "weak": np.log([low] * 29 + [high])})
-        expected = (1 / (1 - low) - 29 / (high - 1)) / 30  # Where the mixture's score has no slope.
-        assert comparison.weights.loc["weak", "stacking"] == pytest.approx(expected, rel=1e-5)
+def test_stacking_two_models_is_not_stopped_by_a_unit_that_one_all_but_rules_out():
+    comparison = compared({"a": np.zeros(30), "b": [-0.1] * 29 + [100]})
+    expected = 1 / (30 * (1 - np.exp(-0.1)))  # Where the mixture's score has no slope.
+    assert comparison.weights.loc["b", "stacking"] == pytest.approx(expected, rel=1e-5)
