@@ -21,7 +21,7 @@ class Estimates:
         The Monte Carlo variance of each unit's score.
     methods : ndarray of str, shape (scorings,)
     is_impossible : ndarray of bool, shape (scorings,)
-        Scorings with a row of zero density. They score -inf, with no error and no doubt.
+        Scorings with a row of zero density. They score -inf, with no error.
     by_simulation : dict
         What each simulation adds to the variance of the total.
     doubts : dict
@@ -57,6 +57,7 @@ class Estimates:
                 pieces[simulation].append((plan.unit[scorings], weighted))
                 if isinstance(simulation, Fit) and simulation.fault:
                     self.failed_fits[simulation] += scorings[is_possible].tolist()
+        self.is_impossible |= np.isneginf(self.values)
 
         self.by_simulation: dict[Simulation, float] = {}
         self._parts: list[tuple[Simulation, np.ndarray, np.ndarray]] = []

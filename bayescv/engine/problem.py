@@ -60,7 +60,7 @@ class Problem:
         The rows of zero density.
     leaves_one_out : bool
         Whether each fold's posterior is the full fit's with one unit taken out. That takes both
-        such a plan and a source that allows reweighting. Each unit then has one scoring.
+        such a plan and a source that allows reweighting.
     """
 
     def __init__(

@@ -34,7 +34,8 @@ class InSample:
     lpd : ndarray, shape (rows,)
         Their log predictive densities; NaN for other rows.
     p_waic : float
-        The sum of the posterior variances of their log-likelihoods.
+        The sum of the posterior covariances of each row's score with what it adds to the
+        likelihood. Unless rows have weights or unscored responses, those are variances.
     """
 
     drawn: Drawn
@@ -45,16 +46,14 @@ class InSample:
 
 def assess_in_sample(problem: Problem, full: FullFit, cores: Cores) -> InSample:
     """Predict and score the full fit's own rows, for training losses and ``p_eff``."""
-    model, rows, draws = (
-        problem.model,
-        np.flatnonzero(problem.full_target.train),
-        full.draws().values,
-    )
+    model, draws = problem.model, full.draws().values
+    rows = np.flatnonzero(problem.full_target.train)
     draws, units = draws[thinning(len(draws), model.n_values)], Ragged.singles(rows)
     lpd, p_waic = np.full(len(problem.full_target.train), np.nan), 0.0
     for positions, densities in evaluate_in_chunks(model, draws, problem.full_target, units):
         lpd[rows[positions]] = log_mean(densities.scores)
-        p_waic += densities.scores.var(axis=0, ddof=1).sum()
+        scores, removed = (v - v.mean(axis=0) for v in (densities.scores, densities.removed))
+        p_waic += np.vdot(scores, removed) / (len(draws) - 1)
     if not problem.options.predicts:
         return InSample(Drawn(model, draws, []), (), lpd, float(p_waic))
     seed = problem.options.seed_for("in-sample predictions")
@@ -99,12 +98,14 @@ def make_record(
 
 
 def _effective_parameters(problem: Problem, estimates: Estimates, in_sample: InSample) -> float:
-    """Return the optimism of the in-sample score if every row was left out, and else WAIC's.
+    """Return the optimism of the in-sample score if each row was left out once, and else WAIC's.
 
-    Scaled up from a subsample of the rows, the optimism would be mostly Monte Carlo error.
+    The optimism would be mostly Monte Carlo error if it were scaled up from a subsample of the
+    rows, or if it took in an outlier that the full fit gives little weight.
     """
     plan, is_possible = problem.plan, ~estimates.is_impossible
-    if not (problem.leaves_one_out and plan.n_units == plan.usable.sum()):
+    scores_each_row = problem.n_scorings == plan.n_units == plan.usable.sum()
+    if not (problem.leaves_one_out and scores_each_row) or problem.model.withholds:
         return in_sample.p_waic
     optimism = in_sample.lpd[plan.scored.values[is_possible]] - estimates.values[is_possible]
     return float(optimism.sum())

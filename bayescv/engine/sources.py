@@ -6,7 +6,7 @@ them enough to matter.
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -177,8 +177,9 @@ class RebuiltModel:
         for k in range(len(units)):
             unit = units.take([k])
             fold = self._without(full, unit)
-            after = under_fold_data(self.model, draws, full, fold, unit, before)
-            scores[:, k], log_weights[:, k] = after.scores[:, 0], -after.removed[:, 0]
+            scores[:, [k]], log_weights[:, [k]] = under_fold_data(
+                self.model, draws, full, fold, unit, before
+            )
         with np.errstate(all="ignore"):
             old = weighted_log_mean(old_scores, old_weights)
             shifts = weighted_log_mean(scores, log_weights) - old
@@ -197,14 +198,13 @@ def under_fold_data(
     fold: Target,
     unit: Ragged,
     before: Densities | None = None,
-) -> Densities:
-    """Evaluate a unit under its fold's own data, at draws from the full fit.
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a unit's scores under its fold's own data, and log weights for the full fit's draws.
 
-    What is ``removed`` is then the whole difference between the two log posteriors, so that
-    importance weights carry the change of data too. ``before`` are the full fit's densities.
+    Each is one column. The weights are the whole difference between the two log posteriors, so
+    they carry the change of data too. ``before`` are the full fit's densities.
     """
     before = before or model.evaluate(draws, full, NO_UNITS)
     after = model.evaluate(draws, fold, unit)
-    removed = (before.prior - after.prior) + (before.known - after.known)
-    with np.errstate(invalid="ignore"):
-        return replace(after, withheld=removed[:, None] - after.scores)
+    log_weights = (after.prior - before.prior) + (after.known - before.known)
+    return after.scores, log_weights[:, None]

@@ -5,13 +5,14 @@ of its likelihood. Where the two posteriors barely overlap, fits are added at po
 They form a *ladder*, and the ratios between neighbouring rungs are chained.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from bayescv.engine.checks.convergence import Diagnostics
+from bayescv.engine.checks.support import impossible_rows
 from bayescv.engine.estimators.base import Estimator, Scores
 from bayescv.engine.execution.workers import Cores
 from bayescv.engine.fits.full import FullFit
@@ -157,6 +158,8 @@ class Rung(Fit):
 class Ladder:
     """The rungs of one scoring, by beta. The top one may be the full fit.
 
+    A unit with no density under its fold's data has no top rung, and scores -inf.
+
     Attributes
     ----------
     scores : Scores
@@ -166,8 +169,8 @@ class Ladder:
 
     scores: Scores
 
-    def __init__(self, scoring: int, bottom: Fit, top: Fit) -> None:
-        self.scoring, self.rungs = scoring, {0.0: bottom, 1.0: top}
+    def __init__(self, scoring: int, bottom: Fit, top: Fit | None) -> None:
+        self.scoring, self.rungs = scoring, {0.0: bottom} | ({1.0: top} if top else {})
         self.missing: list[float] = []
         self._runs_seen = 0
 
@@ -184,7 +187,7 @@ class Ladder:
         }
         if under_full_fit:
             likelihoods[1.0] = under_full_fit
-        total, is_joined, missing = 0.0, True, []
+        total, is_joined, missing = 0.0 if 1.0 in self.rungs else -np.inf, True, []
         errors: dict[Simulation, np.ndarray] = {
             rung: np.zeros((1, N_BATCHES)) for rung in self.rungs.values()
         }
@@ -222,7 +225,9 @@ class Bridge(Estimator):
         for scoring in scorings.tolist():
             if scoring not in self._ladders:
                 bottom = add_rung(scoring, 0.0)
-                top = self.full if self._ends_at_full_fit[scoring] else add_rung(scoring, 1.0)
+                top: Fit | None = self.full
+                if not self._ends_at_full_fit[scoring]:
+                    top = add_rung(scoring, 1.0) if self._is_possible(scoring) else None
                 self._ladders[scoring] = Ladder(scoring, bottom, top)
         return new
 
@@ -243,20 +248,27 @@ class Bridge(Estimator):
             return np.zeros(problem.n_scorings, bool)
         return ~self.full.checks.has_own_data
 
+    def _is_possible(self, scoring: int) -> bool:
+        """Say whether a unit has any density. It may lie beyond a limit learnt by its fold."""
+        model, fold = self.problem.model, self.problem.fold_of(scoring).target
+        unit = self.problem.scored_rows.take([scoring])
+        if np.isfinite(model.evaluate(self.full.checks.trial_draws, fold, unit).scores).any():
+            return True
+        with_unit = fold.train | np.isin(np.arange(len(fold.train)), unit.values)
+        return not impossible_rows(model, replace(fold, train=with_unit))[unit.values].any()
+
     def _update(self) -> None:
         """Bring every ladder's estimate up to date."""
         problem, sharing = self.problem, []
         for ladder in self._ladders.values():
-            if ladder.is_stale and ladder.rungs[1.0] is self.full:
+            if ladder.is_stale and ladder.rungs.get(1.0) is self.full:
                 sharing.append(ladder)
             elif ladder.is_stale:
                 ladder.update(None)
         if not sharing:
             return
-        draws, units = (
-            self.full.draws(),
-            problem.scored_rows.take([each.scoring for each in sharing]),
-        )
+        draws = self.full.draws()
+        units = problem.scored_rows.take([each.scoring for each in sharing])
         for positions, densities in evaluate_in_chunks(
             problem.model, draws.values, problem.full_target, units
         ):

@@ -6,12 +6,17 @@ import numpy as np
 
 # Log weights within this range are all but equal, whatever tail is fitted to them.
 _EVEN_RANGE = 0.1
+# An average is *uneven*, or ruled by a few draws, if it rests on under this share of them.
+_MIN_SHARE = 0.05
+# So is one that rests on under half, with a Pareto k above this, since its variance is not finite.
+_MAX_K = 0.5
 
 USE_REFITS = " Use method='auto' or 'exact'."
 HIGH_K = "Pareto k is too high for {units}, so importance sampling cannot be trusted there."
 HIGH_K += USE_REFITS
 BOUNDING = "Importance sampling cannot see the parameter values that {units} may rule out."
 BOUNDING += USE_REFITS
+UNEVEN = "A few draws rule the importance-weighted average for {units}." + USE_REFITS
 
 
 class Smoothed(NamedTuple):
@@ -44,6 +49,15 @@ def effective_share(log_weights: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         weights = np.exp(log_weights - log_weights.max(axis=0))
         return np.nan_to_num(weights.mean(axis=0) ** 2 / (weights**2).mean(axis=0))
+
+
+def are_uneven(log_terms: np.ndarray) -> np.ndarray:
+    """Flag the columns whose average is ruled by a few draws."""
+    shares = effective_share(log_terms)
+    is_uneven = shares < _MIN_SHARE
+    for column in np.flatnonzero(~is_uneven & (shares < 0.5)):
+        is_uneven[column] = not smooth(log_terms[:, column]).pareto_k <= _MAX_K
+    return is_uneven
 
 
 def normal_leverage(

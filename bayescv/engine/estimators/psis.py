@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -11,13 +11,15 @@ from bayescv.engine.estimators.base import Estimator, Scores
 from bayescv.engine.estimators.importance import (
     BOUNDING,
     HIGH_K,
+    UNEVEN,
     USE_REFITS,
+    are_uneven,
     smooth,
     variance_and_unseen_bias,
 )
 from bayescv.engine.monte_carlo import N_BATCHES, Average, Batched, weighted_log_mean
 from bayescv.engine.predictions import Drawn, Predictions, draw_responses
-from bayescv.engine.protocol import Densities, evaluate_in_chunks
+from bayescv.engine.protocol import evaluate_in_chunks
 from bayescv.engine.sources import under_fold_data
 
 # Log densities worked on at once: few enough to stay in the processor's cache.
@@ -64,6 +66,9 @@ class PsisTable:
         NaN where the weights were not smoothed, or their tail could not be fitted.
     has_failed
         Whether k is too high.
+    is_uneven
+        Whether a few draws rule the weighted likelihood. Weights that are the reciprocal of the
+        likelihood cancel it, but those of a row with little training weight, say, do not.
     """
 
     values: np.ndarray
@@ -73,6 +78,7 @@ class PsisTable:
     unseen_bias: np.ndarray
     pareto_k: np.ndarray
     has_failed: np.ndarray
+    is_uneven: np.ndarray
 
     def bias(self, units: np.ndarray) -> float:
         """Estimate the bias of the sum over some units."""
@@ -80,7 +86,8 @@ class PsisTable:
 
     def trusted(self, units: np.ndarray, allowed_bias: float) -> np.ndarray:
         """Keep the units that pass, less the most variable ones until the bias is small enough."""
-        passed = units[~self.has_failed[units] & (self.variance[units] <= _MAX_VARIANCE)]
+        passes = ~self.has_failed & ~self.is_uneven & (self.variance <= _MAX_VARIANCE)
+        passed = units[passes[units]]
         passed = passed[np.argsort(self.variance[passed], kind="stable")]
         running_bias = np.maximum(
             _BIAS_PER_SHIFT * np.abs(np.cumsum(self.shift[passed])),
@@ -105,6 +112,7 @@ class Psis(Estimator):
         has_failed = table.has_failed[scorings]
         doubts = {
             HIGH_K: has_failed,
+            UNEVEN: table.is_uneven[scorings] & ~has_failed,
             BOUNDING: self._may_bound[scorings],
             _CONTESTED + USE_REFITS: self.full.checks.is_contested[scorings],
         }
@@ -128,8 +136,8 @@ class Psis(Estimator):
         own = [self._predict_alone(unit, drawn.draws) for unit in changed]
         return [*own, drawn.summarise(np.arange(len(rows)), log_weights, self.cores, only=served)]
 
-    def _under_own_data(self, unit: int, draws: np.ndarray) -> Densities:
-        """Evaluate a unit whose fold has other data than the full fit, such as its own prior."""
+    def _under_own_data(self, unit: int, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scores and log weights of a unit whose fold has its own prior, say."""
         problem, fold = self.problem, self.problem.fold_of(unit)
         return under_fold_data(
             problem.model, draws, problem.full_target, fold.target, fold.scored_rows
@@ -139,7 +147,8 @@ class Psis(Estimator):
         problem, fold = self.problem, self.problem.fold_of(unit)
         seed = problem.options.seed_for("reweighted predictions", unit)
         drawn = draw_responses(problem.model, draws, fold.target, fold.predicted_rows, seed)
-        return drawn.summarise(fold.scorings, -self._under_own_data(unit, draws).removed)
+        _, log_weights = self._under_own_data(unit, draws)
+        return drawn.summarise(fold.scorings, log_weights)
 
     def columns(self) -> dict[str, np.ndarray]:
         """Return the value and k of every unit, whichever estimator served it."""
@@ -191,13 +200,14 @@ class Psis(Estimator):
                 raw, variance = self._unsmoothed(draws)
             values, errors = raw.values, raw.errors
         shift, unseen_bias = np.zeros((2, n_units))
-        pareto_k, has_failed = np.full(n_units, np.nan), np.zeros(n_units, bool)
+        pareto_k, (has_failed, is_uneven) = np.full(n_units, np.nan), np.zeros((2, n_units), bool)
+        has_own_data = self.full.checks.has_own_data
 
-        def smooth_units(chunk: np.ndarray, densities: Densities, columns: slice) -> None:
+        def smooth_units(units: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> None:
             self.cores.check()
-            units = chunk[columns]
-            weights = np.negative(densities.removed[:, columns], order="F")
-            scores = np.asfortranarray(densities.scores[:, columns])
+            scores, weights = np.asfortranarray(scores), np.asfortranarray(weights)
+            if problem.model.withholds or has_own_data[units].any():
+                is_uneven[units] = are_uneven(scores + weights)
             plain = weighted_log_mean(scores, weights)
             variance[units], unseen_bias[units] = variance_and_unseen_bias(weights)
             for column, unit in enumerate(units):
@@ -205,47 +215,56 @@ class Psis(Estimator):
                 weights[:, column], pareto_k[unit], has_failed[unit] = found
             smoothed = Average.of(scores, weights, draws.edges)
             values[units], errors[units] = smoothed.values, smoothed.errors
-            shift[units] = values[units] - plain
+            with np.errstate(invalid="ignore"):  # Both may be -inf.
+                shift[units] = np.nan_to_num(values[units] - plain)
 
-        is_changed = self.full.checks.has_own_data
-        for unit in np.flatnonzero(is_changed).tolist():
-            smooth_units(np.array([unit]), self._under_own_data(unit, draws.values), slice(None))
-        uneven = np.flatnonzero(~(variance < _FLAT_WEIGHTS) & ~is_changed)
+        for unit in np.flatnonzero(has_own_data).tolist():
+            smooth_units(np.array([unit]), *self._under_own_data(unit, draws.values))
+        rest = np.flatnonzero(~(variance < _FLAT_WEIGHTS) & ~has_own_data)
         width = max(1, _CHUNK // len(draws.values))
         for positions, densities in evaluate_in_chunks(
-            problem.model, draws.values, problem.full_target, problem.scored_rows.take(uneven)
+            problem.model, draws.values, problem.full_target, problem.scored_rows.take(rest)
         ):
-            chunks = [slice(first, first + width) for first in range(0, len(positions), width)]
-            self.cores.map(partial(smooth_units, uneven[positions], densities), chunks)
-        return PsisTable(values, errors, shift, variance, unseen_bias, pareto_k, has_failed)
+            arrays = rest[positions], densities.scores, -densities.removed
+            cuts = range(width, len(positions), width)
+            chunks = zip(*(np.split(each, cuts, axis=-1) for each in arrays), strict=True)
+            self.cores.map(lambda chunk: smooth_units(*chunk), list(chunks))
+        return PsisTable(
+            values, errors, shift, variance, unseen_bias, pareto_k, has_failed, is_uneven
+        )
 
     def _unsmoothed(self, draws: Batched) -> tuple[Average, np.ndarray]:
-        """Sum the raw weights in one pass over the draws. Also return their relative variance."""
+        """Sum the raw weights in one pass over the draws.
+
+        Also return their relative variance, or that of the weighted likelihood if it is larger.
+        """
         model, full, units = self.problem.model, self.problem.full_target, self.problem.scored_rows
         reference = model.evaluate(draws.values[:1], full, units)
         step = max(8, _CHUNK // len(units))
 
         def sum_batch(batch: int) -> np.ndarray:
-            top, bottom, squares = np.zeros((3, len(units)))
+            # The first of each pair is for the weighted likelihood, and the second for the weights.
+            sums, squares = np.zeros((2, 2, len(units)))
             members = draws.values[draws.edges[batch] : draws.edges[batch + 1]]
             for first in range(0, len(members), step):
                 self.cores.check()
                 densities = model.evaluate(members[first : first + step], full, units)
-                with np.errstate(over="ignore"):
-                    weights = reference.removed - densities.removed
-                    np.exp(weights, out=weights)
-                    bottom += weights.sum(axis=0)
-                    squares += np.einsum("su,su->u", weights, weights)
-                    if densities.withheld is None:
-                        top += len(weights)
-                    else:
-                        top += np.exp(reference.withheld - densities.withheld).sum(axis=0)
-            return np.stack([top, bottom, squares])
+                weights = reference.removed - densities.removed
+                weighted = np.zeros((len(weights), 1))
+                if densities.withheld is not None:
+                    weighted = reference.withheld - densities.withheld
+                for i, terms in enumerate((weighted, weights)):
+                    with np.errstate(over="ignore"):
+                        np.exp(terms, out=terms)
+                        sums[i] += terms.sum(axis=0)
+                        squares[i] += np.einsum("su,su->u", terms, terms)
+            return np.stack([sums, squares])
 
-        top, bottom, squares = np.stack(self.cores.map(sum_batch, range(N_BATCHES)), axis=-1)
+        sums, squares = np.stack(self.cores.map(sum_batch, range(N_BATCHES)), axis=-1)
         with np.errstate(all="ignore"):
-            variance = len(draws.values) * squares.sum(axis=1) / bottom.sum(axis=1) ** 2 - 1
-            return Average(np.log(top) + reference.scores.T, np.log(bottom)), variance
+            variances = len(draws.values) * squares.sum(axis=-1) / sums.sum(axis=-1) ** 2 - 1
+            top, bottom = np.log(sums)
+            return Average(top + reference.scores.T, bottom), variances.max(axis=0)
 
 
 class AuditedPsis(Psis):

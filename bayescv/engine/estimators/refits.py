@@ -13,7 +13,8 @@ from bayescv.engine.estimators.base import Estimator, Scores
 from bayescv.engine.estimators.importance import (
     BOUNDING,
     HIGH_K,
-    USE_REFITS,
+    UNEVEN,
+    are_uneven,
     effective_share,
     smooth,
 )
@@ -27,10 +28,6 @@ from bayescv.engine.problem import Fold, Problem
 from bayescv.engine.protocol import MAX_CELLS, NO_UNITS, Model, Target, evaluate_in_chunks
 from bayescv.records import Ragged
 
-# An average is *uneven*, or ruled by a few draws, if it rests on under this share of them.
-_MIN_SHARE = 0.05
-# So is one that rests on under half, with a Pareto k above this, since its variance is not finite.
-_MAX_K = 0.5
 # A fit is carried to a later forecast while its weights keep this share of the draws.
 _MIN_CARRIED_SHARE = 0.5
 # Forecasts are cut into stretches of this many, so that several workers can start at once.
@@ -39,7 +36,6 @@ _STRETCH = 50
 _MAX_UNREPAIRED_ERROR = 0.1
 # Draws that a fold's fit keeps for integration: four doublings of that estimator's first round.
 _MOST_KEPT = 1_280
-_UNEVEN = "A few draws rule the importance-weighted average for {units}." + USE_REFITS
 _UNREPAIRED = "Too few draws support the forecast across a gap for {units}."
 _CONTESTED = "With {units} the posterior has another mode, which the fit lacks."
 
@@ -78,17 +74,14 @@ def average_fold(
     for _, densities in evaluate_in_chunks(model, draws.values, fold.target, fold.scored_rows):
         terms = densities.scores + weights[:, None]
         top.append(log_sums(terms, draws.edges))
-        for column, share in zip(terms.T, effective_share(terms), strict=True):
-            is_uneven.append(
-                share < _MIN_SHARE or (share < 0.5 and not smooth(column).pareto_k <= _MAX_K)
-            )
+        is_uneven.append(are_uneven(terms))
     average = Average(np.concatenate(top), log_sums(weights[:, None], draws.edges))
     predictions = None
     if seed is not None:
         kept = thinning(len(weights), model.n_values)
         drawn = draw_responses(model, draws.values[kept], fold.target, fold.predicted_rows, seed)
         predictions = drawn.summarise(fold.scorings, weights[kept, None])
-    return FoldAverage(average, np.array(is_uneven), pareto_k, has_failed, predictions)
+    return FoldAverage(average, np.concatenate(is_uneven), pareto_k, has_failed, predictions)
 
 
 def _carrying_weights(model: Model, draws: np.ndarray, old: Target, new: Target) -> np.ndarray:
@@ -359,7 +352,7 @@ class ReweightedFullFit(Refits):
         lacks_a_bound = not self.problem.plan.train(fold)[self._bounding_rows].all()
         doubts = {
             HIGH_K: everyone & result.has_failed,
-            _UNEVEN: result.is_uneven & ~np.bool(result.has_failed),
+            UNEVEN: result.is_uneven & ~np.bool(result.has_failed),
             BOUNDING: everyone & lacks_a_bound,
         }
         return everyone, doubts

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -244,7 +244,13 @@ class Integration(_Integrating):
         return Blocks.single(is_moving, len(self._terms.rows))
 
     def _may_serve(self, scorings: np.ndarray) -> np.ndarray:
-        return np.ones(len(scorings), bool)
+        """Flag all but those whose fold has training weights of its own, which lines ignore."""
+        problem, may_serve = self.problem, np.ones(len(scorings), bool)
+        full = problem.full_target
+        for i in np.flatnonzero(self.full.checks.has_own_data[scorings] & problem.model.withholds):
+            own = replace(full, data=problem.fold_of(scorings[i]).target.data)
+            may_serve[i] = np.array_equal(self._terms.weights(own), self._terms.weights(full))
+        return may_serve
 
     def _suits(self, data: Data) -> bool:
         assert self._blocks is not None
