@@ -1,10 +1,16 @@
 """Integration along a unit's own directions, against closed forms."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import bayescv as bcv
+from bayescv.engine.estimators.integration.averaging import Piece, RatioAverages
+from bayescv.engine.estimators.integration.layout import Ratios
+from bayescv.engine.monte_carlo import variance
 from bayescv.engine.sources import PreparedModel
 from tests.engine import integrable
 from tests.engine.stand_ins import run
@@ -127,3 +133,26 @@ def test_blocks_are_not_used_in_a_fold_whose_data_group_the_rows_otherwise():
     result = run(model, bcv.KFold(4), source=source, tolerance=0.05)
     assert result.reliable
     assert abs(errors(model.models[1], result).sum()) < 4 * result.mcse
+
+
+def test_the_bias_of_stopping_early_does_not_add_up_over_many_units():
+    """Each row has a latent value that is not integrated, as in a sum over a discrete parameter."""
+    rng, leverage, n = np.random.default_rng(0), 0.3, 1000
+    marginal = stats.norm(0, (1 - leverage) ** -0.5)
+    y = marginal.rvs(n, random_state=rng)
+
+    def ratios(draws, units):
+        latent = rng.normal(leverage * y[units], np.sqrt(leverage), (len(draws), len(units)))
+        return Ratios(-stats.norm.logpdf(y[units], latent), np.zeros_like(latent), ())
+
+    def divide(draws, units, is_first):
+        return [Piece(draws, units, partial(ratios, draws, units))]
+
+    averages = RatioAverages(SimpleNamespace(kept_draws=range(4000)), np.arange(n), divide, 1)
+    while averages.is_behind:
+        for make in averages.tasks(0):
+            averages.add(make(), False)
+    is_served, average = ~averages.has_failed, averages.average
+    assert is_served.mean() > 0.9
+    error = (average.values - marginal.logpdf(y))[is_served].sum()
+    assert abs(error) < 3 * np.sqrt(variance(average.errors[is_served].sum(axis=0)))

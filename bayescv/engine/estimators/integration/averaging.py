@@ -21,6 +21,10 @@ FIRST_DRAWS = 4 * N_BATCHES
 # A unit gets this many draws for each unit of variance in its log ratios. Its error is then about
 # 0.02, and the more its ratios vary, the more of their tail is seen.
 _DRAWS_PER_VARIANCE = 2_000
+# A unit whose first draws miss its tail scores too high, and also asks for too few more. In normal
+# models the bias is a fiftieth of its variance, or 0.2 nats for variances that add up to this.
+# Where they add up to more, every unit gets more draws in proportion.
+_MAX_TOTAL_VARIANCE = 10
 # With more variance than this, the directions have missed much of what the unit moves, and a refit
 # is both safer and cheaper.
 _MAX_VARIANCE = 1.0
@@ -137,6 +141,7 @@ class RatioAverages(Simulation):
         needed = _DRAWS_PER_VARIANCE * largest
         # A unit may make do with half of the draws that it asks for, if the fit has no more.
         self.has_failed |= (largest > _MAX_VARIANCE) | (needed > 2 * sizes[-1])
+        needed *= max(1, largest[~self.has_failed].sum() / _MAX_TOTAL_VARIANCE)
         rounds = np.minimum(np.searchsorted(sizes, needed) + 1, len(sizes))
         self._wanted = np.maximum(self._wanted, rounds)
 
