@@ -70,3 +70,15 @@ def test_the_parameters_of_a_bambi_family_have_one_order_in_every_process(order,
     parameters = read(model)._assembly.detach.inputs.parameters
     assert [parameter.name for parameter in parameters] == ["nu", "sigma", "Intercept", "x"]
     assert tuple(model.marginal_parameters) == order
+
+
+def test_a_trace_is_made_where_a_dimension_does_not_fit_its_labels():
+    """Bambi gives the stopping ratios the dimension of the classes, which is one longer."""
+    data = pd.DataFrame({"x": np.sin(ALL), "y": pd.Categorical(ALL % 3, ordered=True)})
+    with pm.Model(coords={"row": pd.MultiIndex.from_arrays([ALL // 3, ALL % 3])}) as panel:
+        pm.Normal("y", pm.Normal("x", dims="row"), observed=np.sin(ALL), dims="row")
+    for model in (bambi.Model("y ~ x", data, family="sratio"), panel):
+        reading = read(model)
+        draws = np.full((2, 3, len(reading._assembly.detach.inputs.initial)), 0.5)
+        trace = reading.as_trace(draws, np.zeros((2, 3), bool), {})
+        assert (trace.posterior["x"] == 0.5).all()

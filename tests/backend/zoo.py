@@ -129,6 +129,25 @@ def censored_with_missing(keep, shift):
 
 
 @family
+def censored_values_imputed(keep, shift):
+    above = pm.distributions.transforms.Interval(2, None)
+    with pm.Model() as model:
+        mean, scale = pm.Normal("m"), noise()
+        pm.Normal("y_unobserved", mean, scale, transform=above, shape=4, initval=np.full(4, 3.0))
+        pm.Normal("y_observed", mean, scale, observed=(Y + shift)[keep])
+    return model
+
+
+@family
+def given_vectors_with_gaps(keep, shift):
+    with pm.Model() as model:
+        mean, wide = pm.Normal("m"), np.where(np.eye(N, 2), np.nan, WIDE)
+        pm.MvNormal("w", mean * np.ones(2), np.eye(2) + 1, observed=wide)
+        pm.Normal("y", mean, noise(), observed=(Y + shift)[keep])
+    return Candidate(model, given="w")
+
+
+@family
 def truncated(keep, shift):
     with pm.Model() as model:
         latent = pm.Logistic.dist(line(X[keep]), noise())

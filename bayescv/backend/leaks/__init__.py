@@ -20,10 +20,10 @@ from bayescv.backend.reading.assembly import Assembly
 from bayescv.errors import BayesCVError
 from bayescv.records import Candidate, Plan
 
+_IF_HONEST = "If no input was made from the response, say so with Candidate(model, exogenous=True)."
 _IF_INFERRED = (
     "To rebuild such a feature in each fold, write the candidate as a function f(d, train) and "
-    "pass data=. If no input was made from the response, say so with "
-    "Candidate(model, exogenous=True)."
+    f"pass data=. {_IF_HONEST}"
 )
 
 
@@ -115,8 +115,13 @@ def find_leaks(
         check_leaks(plan, reads, first.subject, may_skip=is_test, advice=first.advice)
     if is_test:
         notes.append("Rows read earlier responses, so each test score is given those before it.")
-    refusal = f"{first.subject}, so predictions beyond one step would read held-out values."
-    return Leaks(reads, time, f"{refusal} {first.advice}".rstrip(), tuple(dict.fromkeys(notes)))
+    refusal = (
+        f"{first.subject}, so predictions beyond one step would read held-out values. Predictions "
+        "need LeaveFutureOut with horizon=1, or a model written with pm.AR."
+    )
+    if first.advice == _IF_INFERRED:
+        refusal += f" {_IF_HONEST}"
+    return Leaks(reads, time, refusal, tuple(dict.fromkeys(notes)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pymc as pm
+from pymc.distributions.transforms import _default_transform
 from pytensor.graph import Variable, ancestors
 
 from bayescv.errors import BayesCVError, listing
@@ -35,7 +36,7 @@ class Roles:
 def whole_name(model: pm.Model, variable: Variable) -> str:
     """Return the user's name for a variable, which PyMC splits in two when values are missing."""
     stem = variable.name.removesuffix("_observed")
-    return stem if f"{stem}_unobserved" in model.named_vars else variable.name
+    return stem if {stem, f"{stem}_unobserved"} <= model.named_vars.keys() else variable.name
 
 
 def resolve(
@@ -78,7 +79,7 @@ def assign_roles(model: pm.Model, candidate: Candidate) -> Roles:
     if not scored:
         raise BayesCVError("score= and given= leave no observed variable to score.")
     given |= set(observed) & set().union(*(parents[v] for v in scored - {*likelihoods})) - scored
-    dropped = _droppable(model, parents)
+    dropped = _droppable(model, parents, given)
     kept = [v for v in [*model.free_RVs, *model.potentials] if v not in {*dropped, *likelihoods}]
     refuse_readers(model, [*given, *kept], scored)
     return Roles(
@@ -122,13 +123,22 @@ def _likelihood_potentials(model: pm.Model, candidate: Candidate) -> list[Variab
     return [potential for potential in model.potentials if kinds[potential] == "likelihood"]
 
 
-def _droppable(model: pm.Model, parents: dict[Variable, set[Variable]]) -> frozenset[Variable]:
+def _droppable(
+    model: pm.Model, parents: dict[Variable, set[Variable]], given: set[Variable]
+) -> frozenset[Variable]:
     """Find missing responses and simulated quantities, whose densities integrate to one."""
-    ordered = [
-        rv
-        for rv in model.free_RVs
-        # An ordering cuts off part of a density, and how much depends on its parents.
-        if getattr(model.rvs_to_transforms[rv], "name", None) in ("ordered", "chain")
-    ]
-    anchors = [*model.observed_RVs, *model.potentials, *ordered]
+    restricted = [rv for rv in model.free_RVs if _is_restricted(model, rv)]
+    # The missing entries of a given vector have one joint density with its observed entries.
+    nodes = {v.owner for v in given if getattr(v.owner.op, "ndim_supp", 0)}
+    missing = [rv for rv in model.free_RVs if rv.owner in nodes]
+    anchors = [*model.observed_RVs, *model.potentials, *restricted, *missing]
     return frozenset(model.free_RVs).difference(anchors, *(parents[v] for v in anchors))
+
+
+def _is_restricted(model: pm.Model, rv: Variable) -> bool:
+    """Say whether the user gave a variable a transform, such as an ordering or a censoring bound.
+
+    That cuts off part of its density, and how much is left depends on its parents.
+    """
+    transform = model.rvs_to_transforms[rv]
+    return not isinstance(transform, type(None) | type(_default_transform(rv.owner.op, rv)))

@@ -1,6 +1,5 @@
 """Convert between ArviZ traces and matrices of unconstrained draws."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -141,9 +140,17 @@ def _as_posterior(model: pm.Model, draws: np.ndarray, detach: Detacher, data: Da
     for variable, shape, values in zip(
         variables, shapes, np.split(flat, ends[:-1], 1), strict=True
     ):
-        named: Mapping[int, str] = dict(enumerate(model.named_vars_to_dims.get(variable.name, ())))
-        dims = [named.get(axis) or f"{variable.name}_dim_{axis}" for axis in range(len(shape))]
+        dims = [_dim(model, variable.name, axis, length) for axis, length in enumerate(shape)]
         shaped = values.reshape(*draws.shape[:2], *shape).astype(variable.dtype)
         posterior[variable.name] = ("chain", "draw", *dims), shaped
     coords = {dim: model.coords.get(dim) for dim in posterior.dims}
     return posterior.assign_coords({dim: list(c) for dim, c in coords.items() if c is not None})
+
+
+def _dim(model: pm.Model, name: str, axis: int, length: int) -> str:
+    """Name an axis of a variable. Its own name may not fit, as in Bambi's "sratio" family."""
+    dim = dict(enumerate(model.named_vars_to_dims.get(name, ()))).get(axis)
+    labels = model.coords.get(dim)
+    return (
+        dim if dim and (labels is None or np.shape(labels) == (length,)) else f"{name}_dim_{axis}"
+    )
