@@ -63,3 +63,14 @@ def test_a_formula_is_used_only_if_it_runs_and_agrees_with_the_density(monkeypat
         for wrong in (lambda rv: 1.05 * right(rv), lambda rv: right(rv, "one argument too many")):
             monkeypatch.setattr(means, "mean", wrong)
             assert means.conditional_mean(part.term, inputs) is None
+
+
+def test_a_latent_number_of_trials_that_starts_at_one_is_not_a_single_trial():
+    def detections(s):
+        pm.Binomial("y", pm.Poisson("n", s, initval=1), 0.3, observed=[0, 1, 1, 0])
+
+    part, inputs = scored_part(detections)
+    assert part.family.response.kind == "count"
+    with interpreting():
+        formula = means.conditional_mean(part.term, inputs)
+        np.testing.assert_allclose(inputs.evaluate([formula], np.array([0, 4])), 1.2)

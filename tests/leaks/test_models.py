@@ -209,6 +209,13 @@ CIRCULAR = {
         m * (3 * MEANS[GROUP] - Y) / 2 + pm.Normal("u", shape=20)[GROUP]
     ),
     "own value": lambda m: normal(m * np.exp(Y)),
+    "own value, joined to others": lambda m: normal(
+        pt.concatenate([X[:, None], Y[:, None]], axis=1) @ pm.Normal("b", shape=2)
+    ),
+    "responses of one row": lambda m: [
+        normal(m * X, Y, dims="row"),
+        normal(m * (Y - Y.mean()), X, "x", dims="row"),
+    ],
     "smooth transform": lambda m: normal(m * np.tanh(X), X),
     "shares of a binary response": lambda m: pm.Bernoulli(
         "y", logit_p=m * (X > 0).reshape(-1, 6).mean(axis=1).repeat(6), observed=X > 0
@@ -224,6 +231,12 @@ def test_no_design_allows_a_response_to_reach_its_own_prediction(form):
     for cv in (None, bcv.LeaveGroupOut(GROUP), bcv.LeaveFutureOut(30)):
         with pytest.raises(bcv.BayesCVError, match="own prediction"):
             leaks(model(CIRCULAR[form]), cv)
+
+
+def test_a_response_may_read_another_of_its_row_unless_both_are_scored_in_a_circle():
+    chain = model(lambda m: [normal(m * X, dims="row"), normal(m, X, "x", dims="row")])
+    for sound in (chain, model(CIRCULAR["responses of one row"], score="y")):
+        assert leaks(sound).refusal is None
 
 
 def test_ranks_of_the_response_get_a_note_since_shuffled_times_look_the_same():

@@ -6,6 +6,7 @@ for columns that were made outside it (``columns``). Then see what the design al
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 from pytensor.graph import Variable
@@ -17,7 +18,7 @@ from bayescv.backend.leaks.inputs import Input, outside_columns
 from bayescv.backend.leaks.responses import Copies, Source, find_copies, find_sources
 from bayescv.backend.likelihoods import Autoregressive, Likelihood, Part
 from bayescv.backend.reading.assembly import Assembly
-from bayescv.errors import BayesCVError
+from bayescv.errors import BayesCVError, listing
 from bayescv.records import Candidate, Plan
 
 _IF_HONEST = "If no input was made from the response, say so with Candidate(model, exogenous=True)."
@@ -126,13 +127,17 @@ def find_leaks(
 
 @dataclass(frozen=True, eq=False)
 class _Search:
-    """A model, with each row's rank in time and the groups that the design holds out whole."""
+    """A model, with each row's rank in time and the groups that the design holds out whole.
+
+    ``within_rows`` collects, for each scored term, the other responses of its row that it reads.
+    """
 
     assembly: Assembly
     candidate: Candidate
     time: np.ndarray
     groups: np.ndarray | None
     made: MadeInputs
+    within_rows: TopologicalSorter[str] = field(default_factory=TopologicalSorter)
 
     def findings(self) -> Iterator[_Finding]:
         """Yield the ways in which each term reads each response."""
@@ -153,6 +158,15 @@ class _Search:
                     yield _Finding(self._measured(part, source, own_rows, True), feature)
                 if not self.candidate.exogenous:
                     yield from self._inferred(part, source, copies)
+        try:
+            self.within_rows.prepare()
+        except CycleError as circle:
+            names = listing(map(repr, sorted(set(circle.args[1]))))
+            raise BayesCVError(
+                f"The responses {names} are predictors of each other, so each reaches its own "
+                "prediction. Choose one of them with score=, or write their "
+                "dependence as an MvNormal."
+            ) from None
 
     def _measured(
         self, part: Part, source: Source, copies: Copies, is_sure: bool, advice: str = ""
@@ -163,9 +177,15 @@ class _Search:
                 f"A prior or a given variable reads the values of {source.name!r}, so held-out "
                 f"values would stay in every fit. Use them only in the likelihood. {advice}".strip()
             )
-        return reads_in_graph(
-            part, copies, inputs, self.time, self.groups, is_own=is_own, is_sure=is_sure
+        reads = reads_in_graph(
+            part, copies, inputs, self.time, self.groups, is_sure=is_sure or not is_own
         )
+        if is_own:
+            return reads
+        is_same_row = np.equal(*reads.T)
+        if part.is_scored and is_same_row.any():
+            self.within_rows.add(part.term.name, source.name)
+        return reads[~is_same_row]
 
     def _is_made(self, column: Input) -> bool:
         if column.name is None or column.name not in self.made.cells:
@@ -181,7 +201,8 @@ class _Search:
         rows, inputs = part.rows[own], self.assembly.detach.inputs
         if not len(rows):
             return
-        graphs = [part.term.density, self.assembly.prior]
+        # PyMC casts, joins and reshapes arrays for the log density, but not for the predictions.
+        graphs = [part.term.density, *predictions_of(part, inputs), self.assembly.prior]
         arrays, observed = inputs.arrays_in(graphs), inputs.arrays_in([source.value])
         # Bambi's own columns cannot be told from those that a function added, but its arrays can.
         model = None if self.made.cells else self.candidate.model
@@ -200,11 +221,7 @@ class _Search:
                     # The graph may use it as a bound, or shift it, so its use is measured.
                     at = np.full(arrays[column.array].shape, -1)
                     at.flat[column.cells[own]] = rows
-                    # PyMC may have cast the array for the log density, but not for the draws.
-                    drawn = inputs.arrays_in(predictions_of(part, inputs)).items()
-                    same = [v for v, a in drawn if np.array_equal(a, arrays[column.array])]
-                    twins = dict.fromkeys([column.array, *same], at)
-                    reads = self._measured(part, source, twins, True, _IF_INFERRED)
+                    reads = self._measured(part, source, {column.array: at}, True, _IF_INFERRED)
                 elif match.is_own_copy and part.term.name != source.name:
                     continue  # A term may read another response of its own row.
                 name = f"The input {column.name!r}" if column.name else "An input of the model"

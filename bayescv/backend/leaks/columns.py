@@ -55,10 +55,14 @@ class ColumnTest:
         if (np.diff(self._time) < 0).any():
             self._series.append(Series(self._y, np.arange(len(y)), 0 * self._time))
         self._balanced = cache(self._balanced_panel)
+        self._match = cache(self._best_match)  # A column may be in several arrays of a model.
 
     def __call__(self, values: np.ndarray) -> Match | None:
         """Return how a column follows the response, or None if it does not."""
-        column = Column(np.asarray(values, float))
+        return self._match(np.asarray(values, float).tobytes())
+
+    def _best_match(self, values: bytes) -> Match | None:
+        column = Column(np.frombuffer(values))
         if len(self._y) < _MIN_ROWS or len(column.levels) < 2 or np.ptp(self._y) == 0:
             return None
         doubt = None

@@ -57,12 +57,10 @@ def reads_in_graph(
     time: np.ndarray,
     groups: np.ndarray | None,
     *,
-    is_own: bool,
     is_sure: bool,
 ) -> np.ndarray:
     """Return pairs (reader, source) for the rows of a term that read a response.
 
-    ``is_own`` says that the response is the term's own. A term may read another of its row.
     A row reads another's response if its log density moves with it, and its own if the
     parameters of its distribution do. Unless it ``is_sure`` that the copies are the response, they
     could be a perfect classifier, so reading its own counts only for a row that reads others too.
@@ -88,7 +86,7 @@ def reads_in_graph(
     if not all(_stays_in_its_row(each, copies, part) for each in watched):
         probe = partial(rows_moved, _Changes(watched, copies, inputs))
         pairs = trace_reads(probe, time, groups, is_costly=has_loop(watched))
-    if is_own and predictions and (is_sure or len(pairs)):
+    if predictions and (is_sure or len(pairs)):
         changes = _Changes(predictions, copies, inputs)
         shown = np.linspace(0, len(part.rows) - 1, 3 if has_loop(predictions) else 12).astype(int)
         if any(rows_moved(changes, np.arange(n) == row)[row] for row in part.rows[shown[1:]]):

@@ -8,7 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
-from pytensor.graph import Variable, graph_inputs
+from pytensor.graph import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scalar import Clip, Maximum, Minimum
 from pytensor.tensor.random import basic as random
@@ -93,10 +93,11 @@ def _class_probabilities(rv: Variable, inputs: Inputs) -> Variable | None:
     if isinstance(op, random.CategoricalRV):
         (p,) = op.dist_params(rv.owner)
         return pt.broadcast_to(p, (*rv.shape, p.shape[-1]))
-    single_trial = isinstance(op, random.BinomialRV) and bool(
-        (inputs.evaluate([op.dist_params(rv.owner)[0]])[0] == 1).all()
-    )
-    if single_trial or isinstance(op, random.BernoulliRV):
+    if isinstance(op, random.BinomialRV):
+        trials = op.dist_params(rv.owner)[0]
+        if trials in inputs.varying(trials) or (inputs.evaluate([trials])[0] != 1).any():
+            return None
+    if isinstance(op, random.BernoulliRV | random.BinomialRV):
         p = pt.broadcast_to(op.dist_params(rv.owner)[-1], rv.shape)
         return pt.stack([1 - p, p], axis=-1)
     return None
@@ -122,7 +123,7 @@ def _read_censoring(term: Term, inputs: Inputs) -> Censored | None:
     inner, bounds = _without_limits(rv)
     if not bounds:
         return _written_by_hand(term)
-    if term.y.shape[1] > 1 or any(inputs.varying(b) & set(graph_inputs([b])) for _, b in bounds):
+    if term.y.shape[1] > 1 or any(bound in inputs.varying(bound) for _, bound in bounds):
         return None
     shape, limits = inputs.shape_of(rv), np.tile([-np.inf, np.inf], (len(y), 1))
     for side, bound in bounds:
