@@ -66,7 +66,7 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
         own = "loss_" if "loss_se" in table else ""
         errors = table.filter([f"{own}se", f"{own}diff_se"]).select_dtypes("number")
         # A hopeless model's errors must not round the lowest loss away.
-        lowest = np.sort(table["loss"].to_numpy(float))[:1]
+        lowest = np.sort(table[["loss"]].select_dtypes("number").to_numpy(float), axis=None)[:1]
         places = max(_places(errors.to_numpy(float), 2), _places(lowest, 2))
         names = [*errors, "loss", "diff", "loss_diff", f"{own}mcse"]
         decimals |= dict.fromkeys(names, places)
