@@ -271,3 +271,28 @@ class Regrouped(Latent):
         terms.values = lambda points, at, data: self.under(data).terms.values(points, at, data)
         terms.gradient = lambda points, to: self.under(to.data).terms.gradient(points, to)
         return terms
+
+
+class LatentWithSwitch(Integrable, StandIn):
+    """y ~ N(u, 1), with u ~ N(0, 1) for each row. The last parameter is 0 or 1, and is unused."""
+
+    def __init__(self, y):
+        super().__init__(y, len(y) + 1)
+        self.discrete = np.arange(self.size) == len(y)
+        self.variables = [slice(0, len(y)), slice(len(y), self.size)]
+
+    def dispersed(self, n_points, rng):
+        return self.from_normal(rng.normal(size=(n_points, self.size)), 0)
+
+    def from_normal(self, z, weights):
+        latent = weights * self.y / (1 + weights) + z[:, :-1] / np.sqrt(1 + weights)
+        return np.column_stack([latent, z[:, -1] > 0])
+
+    def mean(self, draws, rows):
+        return draws[:, rows]
+
+    simulate, log_likelihood = Linear.simulate, Linear.log_likelihood
+
+    def prior_terms(self, draws):
+        switch = Classes.prior_terms(self, draws[:, -1:])
+        return np.hstack([-0.5 * draws[:, :-1] ** 2, switch])

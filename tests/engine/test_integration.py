@@ -148,7 +148,7 @@ def test_the_bias_of_stopping_early_does_not_add_up_over_many_units():
     def divide(draws, units, is_first):
         return [Piece(draws, units, partial(ratios, draws, units))]
 
-    averages = RatioAverages(SimpleNamespace(kept_draws=range(4000)), np.arange(n), divide, 1)
+    averages = RatioAverages(SimpleNamespace(kept_draws=range(4000)), np.arange(n), divide, 1, 1)
     while averages.is_behind:
         for make in averages.tasks(0):
             averages.add(make(), False)
@@ -156,3 +156,11 @@ def test_the_bias_of_stopping_early_does_not_add_up_over_many_units():
     assert is_served.mean() > 0.9
     error = (average.values - marginal.logpdf(y))[is_served].sum()
     assert abs(error) < 3 * np.sqrt(variance(average.errors[is_served].sum(axis=0)))
+
+
+def test_a_sum_does_not_serve_rows_that_move_continuous_values_of_their_own():
+    marginal = stats.norm(0, np.sqrt(2))
+    models = [integrable.LatentWithSwitch(marginal.rvs(200, random_state=s)) for s in range(2)]
+    results = [run(model) for model in models]
+    error = sum(r.elpd - marginal.logpdf(m.y).sum() for r, m in zip(results, models, strict=True))
+    assert abs(error) < 4 * np.linalg.norm([result.mcse for result in results])

@@ -25,9 +25,6 @@ _DRAWS_PER_VARIANCE = 2_000
 # models the bias is a fiftieth of its variance, or 0.2 nats for variances that add up to this.
 # Where they add up to more, every unit gets more draws in proportion.
 _MAX_TOTAL_VARIANCE = 10
-# With more variance than this, the directions have missed much of what the unit moves, and a refit
-# is both safer and cheaper.
-_MAX_VARIANCE = 1.0
 # Below this variance no tail can matter, and there are too few draws to fit one.
 _TAIL_VARIANCE = 0.08
 # Where this share of the units fail, as under a horseshoe prior, the model's ratios have heavy
@@ -68,8 +65,15 @@ class RatioAverages(Simulation):
         The pieces of the first round, each with its outcome.
     """
 
-    def __init__(self, fit: Fit, scorings: np.ndarray, divide: Divider, cost: float) -> None:
-        """``cost`` is that of one draw for one unit, in draws of the sampler."""
+    def __init__(
+        self, fit: Fit, scorings: np.ndarray, divide: Divider, cost: float, max_variance: float
+    ) -> None:
+        """Begin with no draws.
+
+        ``cost`` is that of one draw for one unit, in draws of the sampler. A unit fails if its log
+        ratios have more than ``max_variance``.
+        """
+        self._max_variance = max_variance
         n_draws = len(fit.kept_draws)
         self.fit, self.scorings, self._divide, self._cost = fit, scorings, divide, cost
         self.has_failed = np.zeros(len(scorings), bool)
@@ -140,7 +144,7 @@ class RatioAverages(Simulation):
         largest = variances.max(axis=0)
         needed = _DRAWS_PER_VARIANCE * largest
         # A unit may make do with half of the draws that it asks for, if the fit has no more.
-        self.has_failed |= (largest > _MAX_VARIANCE) | (needed > 2 * sizes[-1])
+        self.has_failed |= (largest > self._max_variance) | (needed > 2 * sizes[-1])
         needed *= max(1, largest[~self.has_failed].sum() / _MAX_TOTAL_VARIANCE)
         rounds = np.minimum(np.searchsorted(sizes, needed) + 1, len(sizes))
         self._wanted = np.maximum(self._wanted, rounds)

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayescv.engine.blocks import MAX_BLOCK_SIZE, Blocks, find_blocks
 from bayescv.engine.estimators.base import Estimator, Scores
+from bayescv.engine.estimators.importance import MAX_LOG_WEIGHT_VARIANCE
 from bayescv.engine.estimators.integration.averaging import FIRST_DRAWS, Piece, RatioAverages
 from bayescv.engine.estimators.integration.directions import PosteriorSummary, moving_parameters
 from bayescv.engine.estimators.integration.layout import Assignment, Ratios
@@ -37,6 +38,9 @@ _TRUNCATION = 0.05
 class _Integrating(Estimator):
     """What the three share. A subclass says which parameters move, and makes the tasks."""
 
+    # With more variance in its log ratios, the directions have missed much of what a unit moves,
+    # and a refit is both safer and cheaper.
+    _max_variance = 1.0
     _averages: list[RatioAverages] = field(default_factory=list, init=False)
 
     @cached_property
@@ -126,7 +130,7 @@ class _Integrating(Estimator):
             at_once = len(eligible) / self._n_turns(blocks, eligible)
             cost = _EVALUATIONS_PER_LINE / _EVALUATIONS_PER_DRAW / at_once
             divide = partial(self._divide, fit, blocks)
-            self._averages.append(RatioAverages(fit, eligible, divide, cost))
+            self._averages.append(RatioAverages(fit, eligible, divide, cost, self._max_variance))
 
     def _n_turns(self, blocks: Blocks, scorings: np.ndarray) -> int:
         """Count the evaluations that move every unit once. Units of one block must take turns."""
@@ -180,6 +184,9 @@ class _Integrating(Estimator):
 
 class Summation(_Integrating):
     """Sum over the discrete parameters: each unit's own, or all of them if they are few."""
+
+    # For the continuous parameters, the ratios are plain importance weights.
+    _max_variance = MAX_LOG_WEIGHT_VARIANCE
 
     @cached_property
     def _ranges(self) -> np.ndarray | None:
