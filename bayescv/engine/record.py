@@ -52,8 +52,9 @@ def assess_in_sample(problem: Problem, full: FullFit, cores: Cores) -> InSample:
     lpd, p_waic = np.full(len(problem.full_target.train), np.nan), 0.0
     for positions, densities in evaluate_in_chunks(model, draws, problem.full_target, units):
         lpd[rows[positions]] = log_mean(densities.scores)
-        scores, removed = (v - v.mean(axis=0) for v in (densities.scores, densities.removed))
-        p_waic += np.vdot(scores, removed) / (len(draws) - 1)
+        centred = densities.scores - densities.scores.mean(axis=0)
+        removed = centred if densities.withheld is None else densities.removed
+        p_waic += np.vdot(centred, removed) / (len(draws) - 1)
     if not problem.options.predicts:
         return InSample(Drawn(model, draws, []), (), lpd, float(p_waic))
     seed = problem.options.seed_for("in-sample predictions")

@@ -30,6 +30,12 @@ from bayescv.engine.protocol import Model
 _REMOTE_WINDOW = 512
 _LOADING = threading.Lock()
 
+ONE_AT_A_TIME = threading.Lock()
+"""Held during work that is mostly small calls to NumPy.
+
+Threads that do such work together lose more in passing Python's global lock than they gain.
+"""
+
 
 @dataclass(frozen=True)
 class Cores:

@@ -3,6 +3,7 @@
 They run along the line, or plane, that passes through the draw in the unit's own directions.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
@@ -13,11 +14,13 @@ import numpy as np
 from bayescv.engine.estimators.integration.directions import find_directions, principal_axes
 from bayescv.engine.estimators.integration.lattice import SPACING, Lattice, LogDensity, locate
 from bayescv.engine.estimators.integration.layout import Assignment, Layout, Ratios
-from bayescv.engine.execution.workers import Cores
+from bayescv.engine.execution.workers import ONE_AT_A_TIME, Cores
 from bayescv.engine.protocol import Data, Model
 
 # Terms evaluated at once: few enough to stay in the processor's cache.
 _CHUNK = 200_000
+# With fewer terms in each evaluation, a task's time goes to Python, and threads do not speed it up.
+_SMALL = 50_000
 # A unit's directions cross its bound on a parameter if they lie mostly along that parameter's axis.
 _MIN_ALIGNMENT = 0.5
 
@@ -53,8 +56,13 @@ class IntegrationTask:
 
     def run(self, model: Model, cores: Cores) -> Ratios:
         """Find the directions, integrate, and predict."""
-        assignment, layout = self.assignment, Layout(model, self.assignment)
-        directions = self._directions(layout)
+        layout = Layout(model, self.assignment)
+        at_once = len(self.assignment.draws) * (layout.turn.max() + 1) * len(layout.columns)
+        with ONE_AT_A_TIME if at_once < _SMALL else nullcontext():
+            return self._integrate(layout, cores)
+
+    def _integrate(self, layout: Layout, cores: Cores) -> Ratios:
+        assignment, model, directions = self.assignment, layout.model, self._directions(layout)
         lines = Lines(layout, assignment.draws, directions, self.anchor_of_draw, cores)
         rng, is_axis = np.random.default_rng(assignment.seed), lines.is_axis
 
