@@ -20,7 +20,7 @@ from bayescv.engine.estimators.importance import (
 )
 from bayescv.engine.monte_carlo import N_BATCHES, Average, Batched, weighted_log_mean
 from bayescv.engine.predictions import Drawn, Predictions, draw_responses
-from bayescv.engine.protocol import MAX_CELLS
+from bayescv.engine.protocol import evaluate_in_chunks
 from bayescv.engine.sources import under_fold_data
 
 # Log densities worked on at once: few enough to stay in the processor's cache.
@@ -220,26 +220,16 @@ class Psis(Estimator):
             smooth_units(np.array([unit]), *self._under_own_data(unit, draws.values))
         rest = np.flatnonzero(~(variance < _FLAT_WEIGHTS) & ~has_own_data)
         width = max(1, _CHUNK // len(draws.values))
-        at_once = max(1, MAX_CELLS // len(draws.values))
-        for first in range(0, len(rest), at_once):
-            units = rest[first : first + at_once]
-            arrays, cuts = (units, *self._evaluate(units, draws)), range(width, len(units), width)
-            chunks = zip(*(np.split(each, cuts, axis=-1) for each in arrays), strict=True)
-            self.cores.map(lambda chunk: smooth_units(*chunk), list(chunks))
+        for positions, densities in evaluate_in_chunks(
+            problem.model, draws.values, problem.full_target, problem.scored_rows.take(rest)
+        ):
+            # Smoothing is mostly Python, so threads would only take turns at it.
+            units, scores, removed = rest[positions], densities.scores, densities.removed
+            for first in range(0, len(units), width):
+                some = slice(first, first + width)
+                smooth_units(units[some], scores[:, some], -removed[:, some])
         return PsisTable(
             values, errors, shift, variance, unseen_bias, pareto_k, has_failed, is_uneven
-        )
-
-    def _evaluate(self, units: np.ndarray, draws: Batched) -> tuple[np.ndarray, np.ndarray]:
-        """Return the scores and the log weights of some units. The cores share out the batches."""
-        model, target = self.problem.model, self.problem.full_target
-        rows, batches = (
-            self.problem.scored_rows.take(units),
-            np.split(draws.values, draws.edges[1:-1]),
-        )
-        found = self.cores.map(lambda batch: model.evaluate(batch, target, rows), batches)
-        return np.vstack([each.scores for each in found]), -np.vstack(
-            [each.removed for each in found]
         )
 
     def _unsmoothed(self, draws: Batched) -> tuple[Average, np.ndarray]:
