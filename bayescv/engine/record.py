@@ -191,7 +191,8 @@ def _notes(
     if full.fault and full not in estimates.failed_fits:
         notes.append(
             f"Training losses and p_eff are in doubt, since the full fit failed its checks: "
-            f"{full.fault}. The held-out scores do not rest on it."
+            f"{full.fault}. The held-out scores do not rest on it, but the allowance for their "
+            "dependence in a standard error does."
         )
     if vague := _vaguely_predicted(problem, held_out):
         notes.append(

@@ -151,6 +151,14 @@ def test_a_held_out_group_does_not_choose_the_mode_in_which_it_is_scored(method)
     assert list(result.pointwise.reliable) == [False, True, True, True, True]
 
 
+@pytest.mark.parametrize("method", ["auto", "exact", "psis"])
+def test_nor_do_the_rows_of_a_held_out_fold(method):
+    model, fold = SignedByOneGroup(5 + np.random.default_rng(0).normal(size=20)), np.arange(20) // 4
+    folds = [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(5)]
+    result = run(model, folds, method=method)
+    assert list(result.pointwise.reliable) == list(fold != 0)
+
+
 def test_a_test_row_that_favours_a_mode_which_the_fit_lacks_is_unreliable():
     model = SignedByOneGroup(np.array([-5, 0.8, 5, 5, 5, 5, 5]))
     result = run(model, [(np.array([1, 4, 5]), np.array([0, 6]))])

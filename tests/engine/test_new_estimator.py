@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+import bayescv as bcv
 from bayescv.engine.estimators import METHODS
 from bayescv.engine.estimators.base import Estimator, Scores
 from bayescv.engine.monte_carlo import Simulation
@@ -66,3 +67,17 @@ def test_a_toy_estimator_serves_its_units_and_hands_on_the_rest(monkeypatch, tmp
         assert abs(result.elpd - truth.sum()) < 4 * result.mcse
         assert len(result.predictions) == 20
         monkeypatch.setattr(model, "left_out", None)
+
+
+class FirstFold(EvenRows):
+    def score(self, scorings):
+        own = self.problem.plan.scorings(0)
+        return [Scores(own, np.zeros(len(own)), "toy", {})]
+
+
+def test_a_fold_whose_units_are_all_served_is_not_refitted(monkeypatch):
+    auto = METHODS["auto"]
+    monkeypatch.setitem(METHODS, "auto", replace(auto, estimators=[FirstFold, *auto.estimators]))
+    result = run(regression(0, n=20), bcv.KFold(4))
+    assert set(result.folds.fold) == {-1, 1, 2, 3}
+    assert len(result.predictions) == 20

@@ -145,6 +145,22 @@ def test_forecasts_carry_weights_between_refits():
     assert_right(result, model.truth(result.record.plan))
 
 
+class Spiked(Linear):
+    """The likelihood of row 40 is nearly flat, but has a tail of index 1.2 in the slope."""
+
+    def log_likelihood(self, draws, rows):
+        centre, factor = self.posterior((np.arange(len(self.y)) < 40).astype(float))
+        level = special.ndtr((draws[:, 1:] - centre[1]) * factor[1, 1])
+        spike = np.log1p(1e-4 * np.maximum(level, 1e-12) ** -1.2)
+        return np.where(rows == 40, spike, super().log_likelihood(draws, rows))
+
+
+def test_a_fit_is_not_carried_by_weights_that_are_even_but_heavy_tailed():
+    plain = regression(4, n=43)
+    result = run(Spiked(plain.x, plain.y), bcv.LeaveFutureOut(40))
+    assert list(result.pointwise.method[:2]) == ["refit", "refit"]
+
+
 @pytest.mark.parametrize(
     ("method", "cv"), [("exact", None), ("auto", None), ("auto", bcv.KFold(5))]
 )

@@ -1,4 +1,9 @@
-"""Score a fold's units by averaging their likelihood over a fit that did not see them."""
+"""Score a fold's units by averaging their likelihood over draws from the fold's posterior.
+
+`Refits` samples each fold's posterior. `SharedRefits` lets forecasts share a fit, and hands its
+noisiest units on; `RemainingAverages` takes back those that nothing else served. For ``psis``,
+`ReweightedFullFit` gets each fold's draws by reweighting the full fit's.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +19,7 @@ from bayescv.engine.estimators.importance import (
     BOUNDING,
     HIGH_K,
     UNEVEN,
+    USE_REFITS,
     are_uneven,
     effective_share,
     smooth,
@@ -38,6 +44,7 @@ _MAX_UNREPAIRED_ERROR = 0.1
 _MOST_KEPT = 1_280
 _UNREPAIRED = "Too few draws support the forecast across a gap for {units}."
 _CONTESTED = "With {units} the posterior has another mode, which the fit lacks."
+_MODE_RULED_OUT = "On the training set of {units} the posterior has another mode."
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +110,8 @@ class FoldOutcome:
 class FoldTask:
     """Fit the first fold, and carry its draws to the later ones by importance weights.
 
-    A first run stops where the weights become uneven, and later runs add draws. ``n_kept`` of the
-    draws themselves are returned.
+    A first run stops where the weights become uneven or their Pareto k too high, and later runs add
+    draws. ``n_kept`` of the draws themselves are returned.
     """
 
     sampling: SamplingTask
@@ -123,7 +130,10 @@ class FoldTask:
             weights = _carrying_weights(model, draws.values, self.sampling.target, fold.target)
             if self.is_first and not effective_share(weights) >= _MIN_CARRIED_SHARE:
                 break
-            averages.append(average_fold(model, draws, fold, weights, seed))
+            carried = average_fold(model, draws, fold, weights, seed)
+            if self.is_first and carried.has_failed:
+                break
+            averages.append(carried)
         return FoldOutcome(run.diagnostics, tuple(averages), evenly_spread(run.draws, self.n_kept))
 
 
@@ -172,12 +182,13 @@ class Refits(Estimator):
     _from_full_fit: tuple[int, Sequence[FoldAverage]] = 0, ()
 
     def propose(self, scorings: np.ndarray) -> list[FoldFit]:
-        """Start a fit at the first fold of each stretch that no fit has reached."""
+        """Start a fit at the first fold of each stretch that is wanted, and that no fit reaches."""
         if self.problem.leaves_one_out or self._uses_full_fit:
             return []
-        reached, new = {fold for fit in self._fits for fold in fit.folds}, []
+        reached = {fold for fit in self._fits for fold in fit.folds}
+        wanted, new = set(self.problem.plan.fold[scorings].tolist()) - reached, []
         for stretch in self._stretches:
-            if left := [fold for fold in stretch if fold not in reached]:
+            if left := [fold for fold in stretch if fold in wanted]:
                 new.append(FoldFit(self.problem, self.full, left[0], left[-1], self._n_kept))
         return new
 
@@ -348,12 +359,15 @@ class ReweightedFullFit(Refits):
     def _judge(
         self, fit: Fit, fold: int, result: FoldAverage
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        problem, scouts = self.problem, self.full.scouts
         everyone = np.ones(len(result.is_uneven), bool)
-        lacks_a_bound = not self.problem.plan.train(fold)[self._bounding_rows].all()
+        lacks_a_bound = not problem.plan.train(fold)[self._bounding_rows].all()
+        rival = scouts.rival(problem.model, problem.fold(fold).target) if scouts else None
         doubts = {
             HIGH_K: everyone & result.has_failed,
             UNEVEN: result.is_uneven & ~np.bool(result.has_failed),
             BOUNDING: everyone & lacks_a_bound,
+            _MODE_RULED_OUT + USE_REFITS: everyone & (rival is not None),
         }
         return everyone, doubts
 
