@@ -2,9 +2,9 @@
 
 Each unit trains the fits that score the others, so the scores are not independent, and the error of
 a difference between two models must allow for that. To first order, the dependence of two units is
-the posterior covariance of their log-likelihoods. That matrix is too large to keep. So the units
-are added up, with random signs, in a few *pools*, and the *sketch* is the covariance of those sums.
-`bayescv.records.dependence` defines both.
+the posterior covariance of their log-likelihoods. That matrix, D, is too large to keep. So a matrix
+P adds the units up, with random signs, in a few *pools*, and the *sketch* P D P' is the covariance
+of those sums. The signs make cross products cancel, so that it has about D's sum of squares.
 """
 
 from collections.abc import Iterable

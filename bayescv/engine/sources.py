@@ -170,7 +170,13 @@ class RebuiltModel:
         return self.target(full.without(units).train)
 
     def _effects(self, full: Target, units: Ragged, draws: np.ndarray) -> np.ndarray:
-        """Return how far each unit's own data move its score, and a cautious size for that."""
+        """Return how far each unit's own data move its score, and a cautious size for that.
+
+        The shift at these draws may be small by cancellation. So the size adds how much the change
+        in the unit's log-likelihood varies over them, and how much the change in the log weights
+        does. The second acts through its covariance with the log-likelihood, which is at most the
+        product of their standard deviations.
+        """
         before = self.model.evaluate(draws, full, units)
         old_scores, old_weights = before.scores, -before.removed
         scores, log_weights = np.empty((2, *old_scores.shape))

@@ -1,7 +1,10 @@
-"""What the tasks that integrate and those that sum have in common.
+"""Look up which parameters a task may move for each unit, and which terms then change.
 
-Each takes an `Assignment` and returns `Ratios`. In between, it uses a `Layout` to look up which
-parameters it may move for a unit, and which terms of the log density then change.
+A task that integrates, or sums, takes an `Assignment` and returns `Ratios`. `Layout` does its
+looking up, and lets units share evaluations of the density. Say that rows 0 and 1 are from one
+group and row 2 from another, and that each group's intercept is a block. One evaluation can move
+both intercepts, and so serves rows 0 and 2: that is turn 0. Row 1 needs the same intercept as row
+0, so it waits for turn 1. Only the terms of those two blocks are evaluated.
 """
 
 from collections.abc import Callable
