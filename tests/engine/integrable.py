@@ -274,10 +274,11 @@ class Regrouped(Latent):
 
 
 class LatentWithSwitch(Integrable, StandIn):
-    """y ~ N(u, 1), with u ~ N(0, 1) for each row. The last parameter is 0 or 1, and is unused."""
+    """y ~ N(u, 1), with u ~ N(0, sd) for each row. The last parameter is 0 or 1, and is unused."""
 
-    def __init__(self, y):
+    def __init__(self, y, sd):
         super().__init__(y, len(y) + 1)
+        self.sd = sd
         self.discrete = np.arange(self.size) == len(y)
         self.variables = [slice(0, len(y)), slice(len(y), self.size)]
 
@@ -285,7 +286,8 @@ class LatentWithSwitch(Integrable, StandIn):
         return self.from_normal(rng.normal(size=(n_points, self.size)), 0)
 
     def from_normal(self, z, weights):
-        latent = weights * self.y / (1 + weights) + z[:, :-1] / np.sqrt(1 + weights)
+        precision = self.sd**-2 + weights
+        latent = weights * self.y / precision + z[:, :-1] / np.sqrt(precision)
         return np.column_stack([latent, z[:, -1] > 0])
 
     def mean(self, draws, rows):
@@ -295,4 +297,4 @@ class LatentWithSwitch(Integrable, StandIn):
 
     def prior_terms(self, draws):
         switch = Classes.prior_terms(self, draws[:, -1:])
-        return np.hstack([-0.5 * draws[:, :-1] ** 2, switch])
+        return np.hstack([-0.5 * (draws[:, :-1] / self.sd) ** 2, switch])

@@ -158,9 +158,10 @@ def test_the_bias_of_stopping_early_does_not_add_up_over_many_units():
     assert abs(error) < 3 * np.sqrt(variance(average.errors[is_served].sum(axis=0)))
 
 
-def test_a_sum_does_not_serve_rows_that_move_continuous_values_of_their_own():
-    marginal = stats.norm(0, np.sqrt(2))
-    models = [integrable.LatentWithSwitch(marginal.rvs(200, random_state=s)) for s in range(2)]
-    results = [run(model) for model in models]
+@pytest.mark.parametrize("sd", [0.5, 1])
+def test_a_sum_does_not_serve_rows_that_move_continuous_values_of_their_own(sd):
+    marginal = stats.norm(0, np.hypot(1, sd))
+    models = [integrable.LatentWithSwitch(marginal.rvs(200, random_state=s), sd) for s in range(2)]
+    results = [run(model, seed=seed) for seed, model in enumerate(models)]
     error = sum(r.elpd - marginal.logpdf(m.y).sum() for r, m in zip(results, models, strict=True))
     assert abs(error) < 4 * np.linalg.norm([result.mcse for result in results])

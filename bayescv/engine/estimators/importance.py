@@ -10,9 +10,6 @@ _EVEN_RANGE = 0.1
 _MIN_SHARE = 0.05
 # So is one that rests on under half, with a Pareto k above this, since its variance is not finite.
 _MAX_K = 0.5
-# Log weights with more variance than this can have a tail that k misses: a normal observation
-# reaches it at a leverage of 0.7, which is also the limit for k.
-MAX_LOG_WEIGHT_VARIANCE = 0.25
 
 USE_REFITS = " Use method='auto' or 'exact'."
 HIGH_K = "Pareto k is too high for {units}, so importance sampling cannot be trusted there."

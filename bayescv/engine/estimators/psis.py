@@ -11,7 +11,6 @@ from bayescv.engine.estimators.base import Estimator, Scores
 from bayescv.engine.estimators.importance import (
     BOUNDING,
     HIGH_K,
-    MAX_LOG_WEIGHT_VARIANCE,
     UNEVEN,
     USE_REFITS,
     are_uneven,
@@ -33,6 +32,9 @@ _FLAT_WEIGHTS = 0.01
 # quarter of the draws, if that keeps their error under a third of the tolerance.
 _QUICK_PASS = 50_000_000
 _MOST_THINNING = 4
+# Log weights with more variance than this can have a tail that k misses: a normal observation
+# reaches it at a leverage of 0.7, which is also the limit for k.
+_MAX_VARIANCE = 0.25
 # Smoothing cuts off the tail. In conjugate models the total bias is up to twice the total shift.
 _BIAS_PER_SHIFT = 2
 # Nats, as in the default tolerance. `psis` is unreliable above it, and `auto` stays under half.
@@ -84,7 +86,7 @@ class PsisTable:
 
     def trusted(self, units: np.ndarray, allowed_bias: float) -> np.ndarray:
         """Keep the units that pass, less the most variable ones until the bias is small enough."""
-        passes = ~self.has_failed & ~self.is_uneven & (self.variance <= MAX_LOG_WEIGHT_VARIANCE)
+        passes = ~self.has_failed & ~self.is_uneven & (self.variance <= _MAX_VARIANCE)
         passed = units[passes[units]]
         passed = passed[np.argsort(self.variance[passed], kind="stable")]
         running_bias = np.maximum(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayescv.engine.estimators.importance import smooth
+from bayescv.engine.estimators.importance import normal_leverage, smooth
 from bayescv.engine.estimators.integration.layout import Ratios
 from bayescv.engine.execution.workers import Task
 from bayescv.engine.fits.pooled import Fit
@@ -22,16 +22,21 @@ FIRST_DRAWS = 4 * N_BATCHES
 # 0.02, and the more its ratios vary, the more of their tail is seen.
 _DRAWS_PER_VARIANCE = 2_000
 # A unit whose first draws miss its tail scores too high, and also asks for too few more. In normal
-# models the bias is a fiftieth of its variance, or 0.2 nats for variances that add up to this.
-# Where they add up to more, every unit gets more draws in proportion.
+# models the bias is this share of its variance.
+_BIAS_PER_VARIANCE = 1 / 50
+# That is 0.2 nats for variances that add up to this. Where they add up to more, every unit gets
+# more draws in proportion.
 _MAX_TOTAL_VARIANCE = 10
+# With more variance than this, the directions have missed much of what the unit moves, and a refit
+# is both safer and cheaper.
+_MAX_VARIANCE = 1.0
 # Below this variance no tail can matter, and there are too few draws to fit one.
 _TAIL_VARIANCE = 0.08
 # Where this share of the units fail, as under a horseshoe prior, the model's ratios have heavy
 # tails. A unit then passes by not having met its tail yet, and scores too high. Only those whose
-# ratios are steady, with no more than this variance, are kept.
+# ratios are steady, with no more than this variance over so many rounds, are kept.
 _MAX_FAILED_SHARE = 0.2
-_STEADY_VARIANCE = 0.02
+_STEADY_VARIANCE, _STEADY_ROUNDS = 0.02, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,22 +66,25 @@ class RatioAverages(Simulation):
         The averages so far.
     has_failed : ndarray of bool
         Those that it cannot serve.
+    bias : ndarray
+        The likely size of each one's systematic error, from stopping early.
     first_round : list
         The pieces of the first round, each with its outcome.
     """
 
     def __init__(
-        self, fit: Fit, scorings: np.ndarray, divide: Divider, cost: float, max_variance: float
+        self, fit: Fit, scorings: np.ndarray, divide: Divider, cost: float, max_leverage: float
     ) -> None:
         """Begin with no draws.
 
         ``cost`` is that of one draw for one unit, in draws of the sampler. A unit fails if its log
-        ratios have more than ``max_variance``.
+        ratios are as skewed as those of a normal observation with more than ``max_leverage``.
         """
-        self._max_variance = max_variance
+        self._max_leverage = max_leverage
         n_draws = len(fit.kept_draws)
         self.fit, self.scorings, self._divide, self._cost = fit, scorings, divide, cost
         self.has_failed = np.zeros(len(scorings), bool)
+        self.bias = np.zeros(len(scorings))
         self.first_round: list[tuple[Piece, Ratios]] = []
         self._rounds = _rounds(n_draws)
         self._batch_of_draw = np.arange(n_draws) * N_BATCHES // n_draws
@@ -144,8 +152,9 @@ class RatioAverages(Simulation):
         largest = variances.max(axis=0)
         needed = _DRAWS_PER_VARIANCE * largest
         # A unit may make do with half of the draws that it asks for, if the fit has no more.
-        self.has_failed |= (largest > self._max_variance) | (needed > 2 * sizes[-1])
-        needed *= max(1, largest[~self.has_failed].sum() / _MAX_TOTAL_VARIANCE)
+        self.has_failed |= (largest > _MAX_VARIANCE) | (needed > 2 * sizes[-1])
+        excess = max(1, largest[~self.has_failed].sum() / _MAX_TOTAL_VARIANCE)
+        needed, self.bias = needed * excess, _BIAS_PER_VARIANCE * largest / excess
         rounds = np.minimum(np.searchsorted(sizes, needed) + 1, len(sizes))
         self._wanted = np.maximum(self._wanted, rounds)
 
@@ -155,9 +164,15 @@ class RatioAverages(Simulation):
             for place in np.flatnonzero(is_due[units]):
                 by_unit[units[place]].append(ratios[variances[:, units[place]].argmax(), :, place])
         for unit, pieces in by_unit.items():
-            self.has_failed[unit] = smooth(np.concatenate(pieces)).has_failed
+            self.has_failed[unit] = self._has_heavy_tail(np.concatenate(pieces))
         if self.has_failed.mean() >= _MAX_FAILED_SHARE:
             self.has_failed |= largest > _STEADY_VARIANCE
+            self._wanted = np.maximum(self._wanted, min(_STEADY_ROUNDS, len(sizes)))
+
+    def _has_heavy_tail(self, log_ratios: np.ndarray) -> bool:
+        centred = log_ratios - log_ratios.mean()
+        leverage = normal_leverage(np.mean(centred**2), np.mean(centred**3), 1)
+        return bool(leverage > self._max_leverage) or smooth(log_ratios).has_failed
 
     @property
     def _n_draws(self) -> np.ndarray:

@@ -9,7 +9,6 @@ import numpy as np
 
 from bayescv.engine.blocks import MAX_BLOCK_SIZE, Blocks, find_blocks
 from bayescv.engine.estimators.base import Estimator, Scores
-from bayescv.engine.estimators.importance import MAX_LOG_WEIGHT_VARIANCE
 from bayescv.engine.estimators.integration.averaging import FIRST_DRAWS, Piece, RatioAverages
 from bayescv.engine.estimators.integration.directions import PosteriorSummary, moving_parameters
 from bayescv.engine.estimators.integration.layout import Assignment, Ratios
@@ -38,9 +37,8 @@ _TRUNCATION = 0.05
 class _Integrating(Estimator):
     """What the three share. A subclass says which parameters move, and makes the tasks."""
 
-    # With more variance in its log ratios, the directions have missed much of what a unit moves,
-    # and a refit is both safer and cheaper.
-    _max_variance = 1.0
+    # No limit, since a unit's own directions are integrated out.
+    _max_leverage = 1.0
     _averages: list[RatioAverages] = field(default_factory=list, init=False)
 
     @cached_property
@@ -96,7 +94,7 @@ class _Integrating(Estimator):
                 values, errors = each.average.values[is_served], each.average.errors[is_served]
             # The fit adds no error of its own, but the scores are unreliable if it fails later.
             by_simulation = {each: errors, each.fit: np.zeros_like(errors)}
-            served, bias = each.scorings[is_served], self._negligible * is_served.sum()
+            served, bias = each.scorings[is_served], (each.bias[is_served] + self._negligible).sum()
             found.append(Scores(served, values, "integrated", by_simulation, bias=bias))
         return found
 
@@ -130,7 +128,7 @@ class _Integrating(Estimator):
             at_once = len(eligible) / self._n_turns(blocks, eligible)
             cost = _EVALUATIONS_PER_LINE / _EVALUATIONS_PER_DRAW / at_once
             divide = partial(self._divide, fit, blocks)
-            self._averages.append(RatioAverages(fit, eligible, divide, cost, self._max_variance))
+            self._averages.append(RatioAverages(fit, eligible, divide, cost, self._max_leverage))
 
     def _n_turns(self, blocks: Blocks, scorings: np.ndarray) -> int:
         """Count the evaluations that move every unit once. Units of one block must take turns."""
@@ -185,8 +183,9 @@ class _Integrating(Estimator):
 class Summation(_Integrating):
     """Sum over the discrete parameters: each unit's own, or all of them if they are few."""
 
-    # For the continuous parameters, the ratios are plain importance weights.
-    _max_variance = MAX_LOG_WEIGHT_VARIANCE
+    # For the continuous parameters, the ratios are plain importance weights. With more leverage on
+    # them, 200 units are together over half a nat too high.
+    _max_leverage = 0.15
 
     @cached_property
     def _ranges(self) -> np.ndarray | None:
