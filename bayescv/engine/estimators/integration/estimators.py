@@ -22,6 +22,9 @@ from bayescv.engine.protocol import MAX_CELLS, Data, Forecast, Terms
 
 # Draws in one task: a quarter of the first round, so that a few cores can share even that.
 _DRAWS_PER_TASK = 20
+# Anchors in one task. Larger tasks hold neighbouring draws, and more anchors for those take a
+# third more time but do not lower the error.
+_MOST_ANCHORS = 20
 # Points to predict from at each draw. The most give a mean that is about as precise as a refit's.
 # Fewer are taken where they would need more than so many predictions, which take about 0.3 s.
 _FEWEST_PICKS, _MOST_PICKS = 4, 32
@@ -273,7 +276,7 @@ class Integration(_Integrating):
         size = blocks.largest
         anchor_cost = 4 * size + size**3 / 100 / (200 + len(self._terms.rows))
         lines_cost = len(draws) * self._n_turns(blocks, scorings) * _EVALUATIONS_PER_LINE
-        affordable = int(np.clip(lines_cost / anchor_cost, 1, len(draws)))
+        affordable = int(np.clip(lines_cost / anchor_cost, 1, min(len(draws), _MOST_ANCHORS)))
         n_anchors = affordable if summary.is_held.any() else 1
         anchor_of_draw = np.arange(len(draws)) * n_anchors // len(draws)
         anchors = [summary.anchor(draws[anchor_of_draw == i]) for i in range(n_anchors)]
