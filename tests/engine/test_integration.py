@@ -91,6 +91,14 @@ def test_a_unit_that_moves_more_than_its_directions_is_handed_on(make, seed):
     assert abs(errors(model, result).sum()) < 4 * result.mcse
 
 
+@pytest.mark.parametrize("seed", [432, 672, 1129, 1328])
+def test_skewed_ratios_are_handed_on_where_pareto_k_misses_their_tail(seed):
+    """In these problems every k is under 0.7, and yet integration is 0.6 to 0.9 nats too high."""
+    model = integrable.horseshoe(seed)
+    result = run(model, seed=seed)
+    assert abs(errors(model, result).sum()) < 4 * result.mcse
+
+
 @pytest.mark.parametrize(
     "cv", [None, bcv.LeaveGroupOut(GROUPS), bcv.LeaveGroupOut(GROUPS, folds=3)]
 )

@@ -22,8 +22,9 @@ from bayescv.engine.protocol import MAX_CELLS, Data, Forecast, Terms
 
 # Draws in one task: a quarter of the first round, so that a few cores can share even that.
 _DRAWS_PER_TASK = 20
-# Anchors in one task. Larger tasks hold neighbouring draws, and more anchors for those take a
-# third more time but do not lower the error.
+# Anchors in one task, for blocks so small that the axes can span them. More take a third more time
+# but do not lower the error. In a larger block the anchor decides what is integrated out, and a
+# shared one hides the tail of the ratios.
 _MOST_ANCHORS = 20
 # Points to predict from at each draw. The most give a mean that is about as precise as a refit's.
 # Fewer are taken where they would need more than so many predictions, which take about 0.3 s.
@@ -40,8 +41,9 @@ _TRUNCATION = 0.05
 class _Integrating(Estimator):
     """What the three share. A subclass says which parameters move, and makes the tasks."""
 
-    # No limit, since a unit's own directions are integrated out.
-    _max_leverage = 1.0
+    # A unit's leverage on what is not integrated out. Latent Gaussian models stay under 0.2. Under
+    # a horseshoe prior, units with more can pass the test of Pareto k and be half a nat too high.
+    _max_leverage = 0.25
     _averages: list[RatioAverages] = field(default_factory=list, init=False)
 
     @cached_property
@@ -276,7 +278,8 @@ class Integration(_Integrating):
         size = blocks.largest
         anchor_cost = 4 * size + size**3 / 100 / (200 + len(self._terms.rows))
         lines_cost = len(draws) * self._n_turns(blocks, scorings) * _EVALUATIONS_PER_LINE
-        affordable = int(np.clip(lines_cost / anchor_cost, 1, min(len(draws), _MOST_ANCHORS)))
+        most = min(len(draws), _MOST_ANCHORS) if size <= self._most_axes else len(draws)
+        affordable = int(np.clip(lines_cost / anchor_cost, 1, most))
         n_anchors = affordable if summary.is_held.any() else 1
         anchor_of_draw = np.arange(len(draws)) * n_anchors // len(draws)
         anchors = [summary.anchor(draws[anchor_of_draw == i]) for i in range(n_anchors)]
