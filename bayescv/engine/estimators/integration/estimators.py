@@ -41,8 +41,9 @@ _TRUNCATION = 0.05
 class _Integrating(Estimator):
     """What the three share. A subclass says which parameters move, and makes the tasks."""
 
-    # A unit's leverage on what is not integrated out. Latent Gaussian models stay under 0.2. Under
-    # a horseshoe prior, units with more can pass the test of Pareto k and be half a nat too high.
+    # A unit's leverage on what is not integrated out. Above this, a unit under a horseshoe prior
+    # can pass the test of Pareto k and be half a nat too high. A lower limit would risk needless
+    # refits, since units of the benchmark's latent models reach about 0.2.
     _max_leverage = 0.25
     _averages: list[RatioAverages] = field(default_factory=list, init=False)
 
