@@ -41,6 +41,7 @@ ecosystem: | $(BIN)/python $(GET_UV)
 
 bench: $(READY)
 	$(BIN)/python -m bench $(BENCH)
+	$(if $(BENCH),,$(BIN)/python -m bench.evidence)
 
 notebooks: $(READY)
 	$(BIN)/python -m pytest -n auto --dist worksteal tests/manual/test_notebooks.py

@@ -1,6 +1,6 @@
 """The error and the warning that users can catch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
@@ -36,3 +36,8 @@ def listing(items: Iterable[object], most: int = 5) -> str:
     shown = ", ".join(str(item) for item in islice(remaining, most))
     rest = sum(1 for _ in remaining)
     return f"{shown} and {rest:,} more" if rest else shown
+
+
+def named_rows(labels: Collection[object]) -> str:
+    """Name some rows for a message, as "row 3" or "rows 3, 8"."""
+    return f"{'row' if len(labels) == 1 else 'rows'} {listing(labels)}"

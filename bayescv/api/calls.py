@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayescv.api.candidates import Candidates, Columns, by_cell, check, needs_cells, plan_for, read
 from bayescv.engine.execution.workers import open_session
 from bayescv.engine.options import Options, Sampler
-from bayescv.errors import BayesCVError, ReliabilityWarning, naming
+from bayescv.errors import BayesCVError, ReliabilityWarning, naming, require
 from bayescv.results import Comparison, CVResult
 
 
@@ -20,6 +21,7 @@ def cross_validate(
     *,
     data: pd.DataFrame | None = None,
     response: Columns = None,
+    evidence: bool = False,
     method: str = "auto",
     tolerance: float | None = None,
     sampler: Sampler | None = None,
@@ -45,6 +47,9 @@ def cross_validate(
     response : str or list of str, optional
         The columns to predict, on whose scale scores and predictions are. By default a formula's
         own, or the one column that a function's model observes.
+    evidence : bool
+        Also estimate the log marginal likelihood of all the rows, as ``CVResult.evidence``. It
+        needs a proper prior that was not learnt from the response, and changes no score.
     method : {"auto", "exact", "psis"}
         ``"exact"`` refits every fold. ``"psis"`` is ArviZ's Pareto smoothed importance sampling
         (PSIS), which never refits. ``"auto"`` starts from PSIS, checks it, and integrates or refits
@@ -81,11 +86,13 @@ def cross_validate(
         If the result cannot be trusted.
     """
     options = Options(method, tolerance, sampler, seed, jobs, executor, checkpoint, progress)
+    require("evidence", evidence, isinstance(evidence, bool | np.bool_), "True or False")
     name = getattr(getattr(model, "model", model), "name", None) or None
     with naming(name):
         if needs_cells(reading := read(model, data, response), cv):
             reading = read(by_cell(model), data, response)
-    checked = check(name, reading, plan_for(reading, cv), method, hint=cv is None)
+    plan = plan_for(reading, cv)
+    checked = check(name, reading, plan, method, is_default=cv is None, evidence=evidence)
     with open_session(options) as session:
         result = checked.cross_validate(session)
     warn_if_unreliable({name: result})
@@ -99,6 +106,7 @@ def compare(
     data: pd.DataFrame | None = None,
     response: Columns = None,
     loss: Any = "log",
+    evidence: bool = False,
     method: str = "auto",
     tolerance: float | None = None,
     sampler: Sampler | None = None,
@@ -128,6 +136,7 @@ def compare(
         The ranking and its verdict, with each model's own result.
     """
     options = Options(method, tolerance, sampler, seed, jobs, executor, checkpoint, progress)
+    require("evidence", evidence, isinstance(evidence, bool | np.bool_), "True or False")
     models, fresh = Candidates(candidates, loss, data, response, cv), {}
     if models.finished and cv is None:
         plan = next(iter(models.finished.values())).record.plan
@@ -137,7 +146,8 @@ def compare(
         raise BayesCVError(
             "Finished results keep their own folds, so cv= has no use. Leave it out."
         )
-    if checked := models.check(plan, method, hint=cv is None and not models.finished):
+    is_default = cv is None and not models.finished
+    if checked := models.check(plan, method, is_default=is_default, evidence=evidence):
         with open_session(options) as session:
             fresh = {name: each.cross_validate(session) for name, each in checked.items()}
     warn_if_unreliable(fresh)
@@ -146,11 +156,14 @@ def compare(
 
 def warn_if_unreliable(results: Mapping[Any, CVResult]) -> None:
     """Warn once, at the user's call, for all the results that cannot be trusted."""
-    sentences = [
-        f"{'The result' if name is None else f'The result for {name!r}'} is unreliable. "
-        + " ".join(result.record.run.problems)
-        for name, result in results.items()
-        if not result.reliable
-    ]
+    sentences = []
+    for name, result in results.items():
+        of = "" if name is None else f" for {name!r}"
+        if not result.reliable:
+            sentences.append(
+                f"The result{of} is unreliable. {' '.join(result.record.run.problems)}"
+            )
+        if (evidence := result.record.evidence) and not evidence.reliable:
+            sentences.append(f"The evidence{of} is unreliable. {' '.join(evidence.problems)}")
     if sentences:
         warnings.warn("\n".join(sentences), ReliabilityWarning, stacklevel=3)

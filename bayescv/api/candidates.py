@@ -1,5 +1,6 @@
 """Read the user's candidates, and make every check that needs no sampling."""
 
+from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,8 +14,10 @@ from bayescv.api.fitted import FittedModel
 from bayescv.api.forward import Forward
 from bayescv.checking.columns import matched_rows
 from bayescv.comparison import as_loss, check_comparable, check_rows_scored, check_same_folds
+from bayescv.comparison.probabilities import check_same_data, require_evidence
 from bayescv.engine.checks.supplied import SuppliedFit
 from bayescv.engine.estimators import method_named
+from bayescv.engine.evidence import Question, estimate_evidence
 from bayescv.engine.execution.workers import Session
 from bayescv.engine.loop import check_feasible, refuse_too_many, run_folds
 from bayescv.engine.screening import rough_elpd
@@ -120,6 +123,7 @@ def split_arguments(*readings: AnyReading) -> dict[str, Any]:
         "data": first.data,
         "owners": from_any("owners"),
         "times": from_any("times"),
+        "dimensions": ChainMap(*(getattr(each, "dimensions", {}) for each in readings)),
         "holds_series": any(getattr(each, "holds_series", False) for each in readings),
     }
 
@@ -168,6 +172,7 @@ class CheckedCandidate:
     source: ModelSource
     supplied: SuppliedFit | None
     notes: tuple[str, ...]
+    question: Question | None = None  # It is there if the evidence is wanted.
 
     def ceiling(self, session: Session) -> float:
         """Return a quick estimate of the leave-one-out elpd that errs upwards."""
@@ -182,6 +187,10 @@ class CheckedCandidate:
             record, full = run_folds(
                 self.source, self.plan, reading.observed, session, self.supplied
             )
+            if self.question:
+                problem = self.source.model, self.question, self.plan, reading.observed
+                evidence = estimate_evidence(*problem, full, session, self.supplied)
+                record = replace(record, evidence=evidence)
         notes = record.run.notes + self.notes
         run = replace(record.run, given=reading.given, scoring=reading.scoring, notes=notes)
         if reading.made.build.bambi:
@@ -235,27 +244,33 @@ def check(
     plan: Plan,
     method: str,
     *,
-    hint: bool = False,
+    is_default: bool = False,
     is_test: bool = False,
+    evidence: bool = False,
 ) -> Checked:
     """Check a candidate against a plan and a method.
 
-    ``hint`` says that the user chose no design. Others may then be suggested, or required.
+    ``is_default`` says that the user chose no design. Others may then be suggested, or required.
     """
     check_rows_scored({name or "the model": reading.observed}, plan)
     plan = plan.restricted(reading.usable)
     with naming(name):
         if isinstance(reading, ExternalReading):
+            if evidence:
+                raise BayesCVError(
+                    "An External has no prior, and so no evidence. Leave it out, or compare it "
+                    "without evidence=True."
+                )
             method_named(method)  # It has no use here, but a wrong name is still a mistake.
             refuse_too_many(plan.n_folds)
             notes = reading.check_columns(plan, is_test=is_test)
             return CheckedExternal(name, reading, plan, notes)
-        reading, source, notes = reading.for_plan(plan, is_test=is_test, is_default=hint)
+        reading, source, notes = reading.for_plan(plan, is_test=is_test, is_default=is_default)
         check_feasible(source, plan, method)
-        if supplied := reading.supplied_fit():
-            supplied.verify(source.model)
-    hints = tuple(reading.hints()) if hint and plan.predicts == "row" else ()
-    return CheckedCandidate(name, reading, plan, source, supplied, notes + hints)
+        question = reading.evidence_question() if evidence else None
+        supplied = reading.supplied_fit(source)
+    hints = tuple(reading.hints()) if is_default and plan.predicts == "row" else ()
+    return CheckedCandidate(name, reading, plan, source, supplied, notes + hints, question)
 
 
 class Candidates:
@@ -354,13 +369,15 @@ class Candidates:
         """The first model, on whose rows the design is laid out."""
         return next(iter(self.readings.values()))
 
-    def check(self, plan: Plan, method: str, *, hint: bool = False) -> dict[str, Checked]:
+    def check(
+        self, plan: Plan, method: str, *, is_default: bool = False, evidence: bool = False
+    ) -> dict[str, Checked]:
         """Make every remaining check, so that no model is sampled before another is refused."""
         plans = {name: result.record.plan for name, result in self.finished.items()}
         check_same_folds(plans | dict.fromkeys(self.readings, plan))
         checked: dict[str, Checked] = {}
         for name, reading in self.readings.items():
-            each = check(name, reading, plan, method, hint=hint)
+            each = check(name, reading, plan, method, is_default=is_default, evidence=evidence)
             if isinstance(each, CheckedExternal):
                 # It runs first, so that nothing is sampled if its output does not suit the loss.
                 checked = {name: replace(each, accept=partial(self._accept, name))} | checked
@@ -368,6 +385,9 @@ class Candidates:
                 with naming(name):
                     self._checked_loss.check(each.source.model.responses)
                 checked[name] = each
+        if evidence:
+            require_evidence({name: result.record for name, result in self.finished.items()})
+            check_same_data(self._observed)
         return checked
 
     def _accept(self, name: str, response: Response, observed: Observed) -> None:

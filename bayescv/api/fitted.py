@@ -21,7 +21,7 @@ from bayescv.engine.predictions import Drawn, draw_responses, thinning
 from bayescv.engine.problem import Problem
 from bayescv.engine.protocol import Target
 from bayescv.engine.sources import ModelSource
-from bayescv.errors import BayesCVError, ReliabilityWarning, listing
+from bayescv.errors import BayesCVError, ReliabilityWarning, named_rows
 from bayescv.records import Pairs, Plan, Predictive, Ragged
 from bayescv.results.simulation import Simulated
 
@@ -165,7 +165,7 @@ class FittedModel:
         reading, n_old = predicting.with_new_rows(fit.reading, new), len(usable)
         if not (is_kept := reading.usable[n_old:]).all():
             raise BayesCVError(
-                f"The model drops rows {listing(new.index[~is_kept])} of new. Look for missing "
+                f"The model drops {named_rows(new.index[~is_kept])} of new. Look for missing "
                 "values among their predictors."
             )
         plan = _holding_out(np.append(usable, is_kept), np.arange(n_old, n_old + len(new)))

@@ -41,6 +41,15 @@ class Forward:
         visit 1,000 models, which allows a whole search of 44 terms.
     **bambi_options
         Passed to ``bambi.Model`` with a formula, such as ``family="bernoulli"``.
+
+    Notes
+    -----
+    Under leave-one-out and the log score, each model of a step first gets a short fit. It is scored
+    in full only if that rough score, plus three Monte Carlo errors, beats the step's best so far.
+    ``method="exact"`` turns this off.
+
+    The models of a formula share compiled code, except where their group-specific terms differ.
+    A function's models are each read and prepared anew, which takes longer.
     """
 
     def __init__(

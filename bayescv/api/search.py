@@ -71,9 +71,9 @@ class GivenCandidates:
         """Prepare a model for the test, in which every fold is fitted."""
         return check(name, self._reading(name), test, "exact", is_test=test.n_folds == 1)
 
-    def compare(self, plan: Plan, session: Session, *, hint: bool, is_kept: bool) -> Compared:
+    def compare(self, plan: Plan, session: Session, *, is_default: bool, is_kept: bool) -> Compared:
         """Compare the models. A comparison that is not kept needs only its own loss."""
-        checked = self._models.check(plan, session.options.method, hint=hint)
+        checked = self._models.check(plan, session.options.method, is_default=is_default)
         session = session if is_kept else self._frugal(session)
         fresh = {name: each.cross_validate(session) for name, each in checked.items()}
         return self._models.comparison(fresh), None
@@ -109,7 +109,7 @@ class ForwardSearch(GivenCandidates):
 
             self._shared = Submodels(formula.model, formula.names, self.first)
 
-    def compare(self, plan: Plan, session: Session, *, hint: bool, is_kept: bool) -> Compared:
+    def compare(self, plan: Plan, session: Session, *, is_default: bool, is_kept: bool) -> Compared:
         """Search, and compare the best model of each size."""
         path: dict[str, CVResult] = {}
         added, chosen, step = {}, set[str](), self._forward._first_step()

@@ -53,6 +53,11 @@ def select(
     Arguments that are not described here are those of `cross_validate`. The test score always
     comes from fits without the test rows.
 
+    The test set or the outer folds must keep the groups of ``cv`` whole. If ``cv`` forecasts, every
+    test row must come after the rows that train for it. The winner of such a test is refitted on
+    the last training window before any gap, and that fit is the selection's ``trace``. If the model
+    reads earlier responses, each test score is conditional on the test rows before it.
+
     Parameters
     ----------
     candidates : dict or Forward
@@ -111,11 +116,11 @@ def select(
         inner(fold)  # A design that fails inside some fold is refused before any sampling.
     models.check(last_plan, method, outer)
     with open_session(options) as session:
-        hint = cv is None and outer.predicts == "row"
-        last, added = models.compare(last_plan, session, hint=hint, is_kept=True)
+        is_default = cv is None and outer.predicts == "row"
+        last, added = models.compare(last_plan, session, is_default=is_default, is_kept=True)
         best, choices, doubted = winner(last), [], []
         for fold in outer_folds:
-            comparison, _ = models.compare(inner(fold), session, hint=False, is_kept=False)
+            comparison, _ = models.compare(inner(fold), session, is_default=False, is_kept=False)
             choices.append(winner(comparison))
             if not comparison.reliable:
                 doubted.append(fold)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -18,17 +18,29 @@ from pytensor.tensor.random.basic import BernoulliRV, CategoricalRV
 
 from bayescv.backend.compiled.nuts import Nuts
 from bayescv.backend.compiled.steps import Steps
-from bayescv.backend.filling import as_one_vector, has_gaps
+from bayescv.backend.evidence import evidence_question
+from bayescv.backend.filling import as_one_vector, reads_itself
 from bayescv.backend.graphs import GRAPH_LOCK, Inputs, interpreting
+from bayescv.backend.joint import AsJoint, Joint, JointModel, as_joint
 from bayescv.backend.leaks import find_leaks
 from bayescv.backend.likelihoods import likelihood_of
 from bayescv.backend.model import PyMCModel
 from bayescv.backend.reading import traces
-from bayescv.backend.reading.hints import holds_series, is_series, other_questions, panel_times
+from bayescv.backend.reading.dimensions import dimensions
+from bayescv.backend.reading.hints import (
+    holds_series,
+    is_series,
+    notes_on_time,
+    other_questions,
+    panel_times,
+)
 from bayescv.backend.reading.parts import gather_observed
 from bayescv.backend.reading.prepared import refuse_unread
+from bayescv.backend.reading.terms import Structure
+from bayescv.backend.reading.vectors import SHORT_SERIES
 from bayescv.backend.recipes import Made, make
 from bayescv.engine.checks.supplied import SuppliedFit
+from bayescv.engine.evidence import Question
 from bayescv.engine.protocol import Data
 from bayescv.engine.sources import FinishedModel, ModelSource, PreparedModel, RebuiltModel
 from bayescv.errors import BayesCVError, listing
@@ -37,6 +49,10 @@ from bayescv.records import Candidate, Plan, Response
 _FILLS_GAPS = (
     "Held-out values are gaps in a series, and are predicted from later values as well as earlier "
     "ones. These are not forecasts."
+)
+_TRACE_UNUSED = (
+    "The supplied trace was set aside for a new fit, in which the missing responses are "
+    "integrated out."
 )
 _PRIOR_DRAWS = 8  # One for each scout that may start from the prior.
 
@@ -69,7 +85,11 @@ class Reading:
     given : tuple of str
     """
 
-    def __init__(self, made: Made) -> None:
+    def __init__(self, made: Made, joint: AsJoint | None = None) -> None:
+        if made.assembly.parts[0].term.structure is Structure.JOINT:
+            joint = joint or _read_as_joint(made)
+            made = replace(made, assembly=joint.assembly)
+        self._joint = joint
         self.made, self.candidate, self.data = made, made.build.candidate, made.frame
         self._bambi, self._model, self._assembly = made.build.bambi, made.model, made.assembly
         labels, self.shape = self._assembly.layout.labels, self._assembly.layout.shape
@@ -132,8 +152,13 @@ class Reading:
         return panel_times(self._assembly)
 
     @property
+    def dimensions(self) -> dict[str, pd.Series]:
+        """Each row's label along each named dimension of the response."""
+        return dimensions(self._assembly, self._model.coords)
+
+    @property
     def is_panel(self) -> bool:
-        """Whether each row is an autoregression or a random walk, which could be read by cell."""
+        """Whether each row is one of PyMC's time series, which could be read by cell."""
         (part, *others) = self._assembly.parts
         return not others and part.term.y.shape[1] > 1 and is_series(part.term)
 
@@ -152,15 +177,12 @@ class Reading:
         """
         try:
             reading, (source, notes) = self, self.source(plan, is_test=is_test)
-            fills_gaps = has_gaps(self._assembly)
         except BayesCVError:
-            if self._filled is None:
+            if (rewritten := self._rewritten_for(plan)) is None:
                 raise
-            reading, fills_gaps = self._filled
-            if fills_gaps and plan.time is not None:
-                raise  # A series is forecast step by step, at any length, or not at all.
-            source, notes = reading.source(plan, is_test=is_test)
-        if fills_gaps and plan.time is None:
+            reading, (source, notes) = rewritten, rewritten.source(plan, is_test=is_test)
+        assert isinstance(source.model, PyMCModel)
+        if source.model.likelihood.fills_gaps and plan.time is None:
             if is_default:
                 raise BayesCVError(
                     f"{self.observed.names[0]!r} is a time series, so say what is to be predicted. "
@@ -169,22 +191,70 @@ class Reading:
                 )
             reading = copy(reading)
             reading.scoring += (_FILLS_GAPS,)
+        if self.candidate.trace is not None and reading._imputes_gaps:
+            notes += (_TRACE_UNUSED,)
         return reading, source, notes
 
+    def _rewritten_for(self, plan: Plan) -> "Reading | None":
+        """Return the model as one joint density, in the form that is quickest for a plan.
+
+        None means that it has no such form, or that its refusal has another cause than a leak.
+        """
+        structure = self._assembly.parts[0].term.structure
+        if structure in (Structure.VECTOR, Structure.JOINT):
+            return None
+        is_recurrence = structure is Structure.AUTOREGRESSIVE
+        if is_recurrence and plan.time is not None:
+            with _reading():  # Its forecasts have a closed form, unless its drift reads it.
+                return self._as_steps() if reads_itself(self._assembly) else None
+        if (vector := self._as_vector) is None:
+            # For any model but a series, the reason why it leaks is the more useful refusal.
+            return self._as_joint if is_recurrence else self._as_steps()
+        if not (is_recurrence or vector._assembly.parts[0].term.is_chain):
+            return vector  # Its rows read each other in a circle, as in a spatial lag.
+        if plan.time is not None:
+            return self._as_steps()
+        if plan.predicts == "row" and self.usable.sum() > SHORT_SERIES:
+            return self._as_steps() or vector
+        return vector
+
+    def _as_steps(self) -> "Reading | None":
+        """Return the model as a joint density, unless its rows are not the steps of a series."""
+        try:
+            return self._as_joint
+        except BayesCVError:
+            return None
+
     @cached_property
-    def _filled(self) -> "tuple[Reading, bool] | None":
-        """The model read as one vector, if it can be, and whether that vector is a series."""
+    def _as_vector(self) -> "Reading | None":
         with _reading():
-            if (filled := as_one_vector(self._assembly)) is None:
-                return None
-            return Reading(replace(self.made, assembly=filled.assembly)), filled.is_series
+            vector = as_one_vector(self._assembly)
+            return Reading(replace(self.made, assembly=vector)) if vector else None
+
+    @cached_property
+    def _as_joint(self) -> "Reading":
+        with _reading():
+            joint = _read_as_joint(self.made)
+            return Reading(replace(self.made, assembly=joint.assembly), joint)
 
     def source(self, plan: Plan, *, is_test: bool = False) -> tuple[ModelSource, tuple[str, ...]]:
         """Return the source of models for a plan that leaks nothing, and notes for its result.
 
         In the test of ``select``, a lag may read earlier test rows, which makes scores one-step.
         """
+        model, notes = self._model_for(plan, is_test=is_test)
+        is_blind = not model.responses or any(each.refusal for each in model.responses)
+        if is_blind and model.leaks.are_linked and not (is_test or self._joint):
+            with suppress(BayesCVError):  # It then has the log score alone, and says why.
+                joint, _ = self._as_joint._model_for(plan, is_test=False)
+                assert isinstance(joint, JointModel)
+                if forecaster := joint.as_forecaster(plan):
+                    model = replace(model, responses=forecaster.responses, forecaster=forecaster)
+        return self._source(model, plan), notes
+
+    def _model_for(self, plan: Plan, *, is_test: bool) -> tuple[PyMCModel, tuple[str, ...]]:
         model, names = self._engine_model, listing(map(repr, self.observed.names))
+        model = model.for_plan(plan) if isinstance(model, JointModel) else model
         likelihood = model.likelihood
         if likelihood.is_loose.any() and plan.predicts != "row":
             rows = self.observed.labels[np.unique(likelihood.rows[likelihood.is_loose])]
@@ -195,7 +265,7 @@ class Reading:
             )
         with _reading():
             found = find_leaks(
-                self._assembly,
+                self._joint.without_response if self._joint else self._assembly,
                 likelihood,
                 self.candidate,
                 plan,
@@ -205,8 +275,8 @@ class Reading:
         responses = tuple(
             replace(each, refusal=found.refusal or each.refusal) for each in model.responses
         )
-        model, notes = replace(model, responses=responses, leaks=found), self.notes + found.notes
-        return self._source(model, plan), notes
+        notes = self.notes + found.notes + notes_on_time(self._assembly, plan.time)
+        return replace(model, responses=responses, leaks=found), notes
 
     def _source(self, model: PyMCModel, plan: Plan) -> ModelSource:
         learn, prepare, recipe = self.made.learn, self.candidate.prepare, self.made.recipe
@@ -238,11 +308,12 @@ class Reading:
     @cached_property
     def _engine_model(self) -> PyMCModel:
         with _reading():
-            likelihood = likelihood_of(self._assembly)
+            likelihood = Joint(self._joint) if self._joint else likelihood_of(self._assembly)
             inputs = likelihood.inputs
             from_prior, categories = _prior_points(self._model, inputs), self._categories()
         improper = [rv.name for rv in self._model.free_RVs if _is(rv, FlatRV | HalfFlatRV)]
-        return PyMCModel(
+        kind: type[PyMCModel] = JointModel if self._joint else PyMCModel
+        return kind(
             likelihood,
             Nuts(inputs, likelihood.density, likelihood.weights),
             Steps(inputs, likelihood.density, likelihood.weights, categories),
@@ -276,20 +347,38 @@ class Reading:
         """If its code is a larger model's, read it by itself and find its parameters in that."""
         return None
 
-    def supplied_fit(self) -> SuppliedFit | None:
-        """Convert the candidate's trace, if it has one, to plain arrays."""
-        if self.candidate.trace is None:
+    def evidence_question(self) -> Question:
+        """Describe the prior for a marginal likelihood, or refuse a model that has none."""
+        model = self._engine_model
+        with _reading():
+            return evidence_question(self.made, self._assembly, model)
+
+    @property
+    def _imputes_gaps(self) -> bool:
+        """Whether draws must hold missing responses, in a form that no user's trace has."""
+        return self._joint is not None and bool((self._joint.density.elements < 0).any())
+
+    def supplied_fit(self, source: ModelSource) -> SuppliedFit | None:
+        """Verify the candidate's trace, if it has one, and return it as a source's draws."""
+        if self.candidate.trace is None or self._imputes_gaps:
             return None
         with _reading():
-            return traces.read_trace(
+            supplied = traces.read_trace(
                 self.candidate.trace, self._model, self._bambi, self._assembly, self.usable
             )
+        supplied.verify(self._engine_model)
+        return source.model.taking(supplied) if isinstance(source.model, JointModel) else supplied
 
     def as_trace(self, draws: np.ndarray, diverging: np.ndarray, data: Data) -> xr.DataTree:
         """Turn unconstrained draws into the trace that the user's own tools expect."""
         with GRAPH_LOCK, warnings.catch_warnings(action="ignore"):
             detach = self._assembly.detach
+            draws = draws[..., : len(detach.inputs.initial)]  # Held-out values may follow.
             return traces.as_trace(self._model, self._bambi, detach, draws, diverging, data)
+
+
+def _read_as_joint(made: Made) -> AsJoint:
+    return as_joint(made.assembly, made.inputs, is_vouched=made.build.candidate.normalized)
 
 
 def _is(rv: pytensor.graph.Variable, kind: type) -> bool:

@@ -84,7 +84,7 @@ def _parts_of_op(op: Op) -> Iterator[Any]:
     yield [getattr(op, name) for name in getattr(op, "__props__", None) or ()]
     if isinstance(op, HasInnerGraph):
         yield from (list(op.inner_inputs), list(op.inner_outputs))
-    elif isinstance(op, FromFunctionOp) or not _is_installed(type(op)):
+    elif isinstance(op, FromFunctionOp) or not is_installed(type(op)):
         yield vars(op)
 
 
@@ -99,14 +99,14 @@ def _parts_of_code(item: Any) -> Iterator[Any]:
         yield from (item.func, item.args, item.keywords)
     elif isinstance(item, type):
         yield item.__qualname__
-        if not _is_installed(item):
+        if not is_installed(item):
             yield item.__bases__
             yield {name: each for name, each in vars(item).items() if name not in _BOOKKEEPING}
     elif isinstance(item, ModuleType):
         yield item.__name__
     elif isinstance(item, property):
         yield item.fget
-    elif not _is_installed(type(item)):
+    elif not is_installed(type(item)):
         yield from (type(item), getattr(item, "__dict__", None))
     else:
         # A decorator, such as Numba's or ``staticmethod``, leaves the user's function here.
@@ -135,7 +135,7 @@ def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*nested)
 
 
-def _is_installed(kind: type) -> bool:
+def is_installed(kind: type) -> bool:
     """Say whether a class comes from a library. Each ``CustomDist`` makes one that does not."""
     module = sys.modules.get(kind.__module__)
     if module is None or not _is_library(module):

@@ -44,6 +44,8 @@ class PyMCModel:
         As in the protocol.
     leaks
         The rows that read other rows' responses.
+    forecaster
+        The same model as one joint density, if only that can predict the held-out rows.
     """
 
     likelihood: Likelihood
@@ -53,6 +55,17 @@ class PyMCModel:
     responses: tuple[Response, ...]
     flat: np.ndarray
     leaks: Leaks = field(default_factory=Leaks)
+    forecaster: "PyMCModel | None" = None
+
+    @property
+    def has_dear_scores(self) -> bool:
+        """Whether scoring the training rows costs far more than the density itself does."""
+        return self.likelihood.has_dear_scores
+
+    @property
+    def has_dear_predictions(self) -> bool:
+        """Whether each prediction takes an integral."""
+        return self.forecaster is not None
 
     @property
     def n_values(self) -> int:
@@ -81,8 +94,8 @@ class PyMCModel:
 
     def dispersed(self, n_points: int, rng: np.random.Generator) -> np.ndarray:
         """Return the initial point, then points that are near it or from the prior, by turns."""
-        initial = self.likelihood.inputs.initial
-        points = initial + rng.uniform(-1, 1, (n_points, len(initial))) * ~self.discrete
+        initial, discrete = self.likelihood.inputs.initial, self.likelihood.inputs.discrete
+        points = initial + rng.uniform(-1, 1, (n_points, len(initial))) * ~discrete
         if len(self.from_prior):
             points[1::2] = np.resize(rng.permutation(self.from_prior), points[1::2].shape)
         points[0] = initial
@@ -155,6 +168,8 @@ class PyMCModel:
         self, draws: np.ndarray, target: Target, units: Ragged, repeats: int, seed: int
     ) -> list[Forecast]:
         """Predict each response, leaving NaN where an input is a held-out response."""
+        if self.forecaster:
+            return self.forecaster.forecast(draws, target, units, repeats, seed)
         forecasts = self.likelihood.forecast(draws, target, units, repeats, seed)
         if not (tainted := self.leaks.unpredictable(target.train)).size:
             return forecasts

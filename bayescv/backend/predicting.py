@@ -38,6 +38,8 @@ def carried_draws(
     reading: Reading, fitted: Reading, fit: Target, target: Target, draws: np.ndarray, seed: int
 ) -> np.ndarray | None:
     """Turn the draws of a fit without the new rows into this model's, if that is exact."""
+    if fitted._joint or reading._joint:  # Its draws may hold responses too.
+        return None
     old = carrying.Posterior(fitted.made, fitted._engine_model.likelihood, fit)
     with GRAPH_LOCK, warnings.catch_warnings(action="ignore"):
         new = carrying.Posterior(reading.made, reading._engine_model.likelihood, target)

@@ -34,7 +34,20 @@ class AUC(float):
     Attributes
     ----------
     se : float
-        The standard error, from having only this much data.
+        The standard error, from having only this much data. It is DeLong's, with the same
+        allowances for groups, time, space and shared training rows as a loss gets.
+
+    Notes
+    -----
+    Two rows are compared only if they were held out together. Under K folds, a holdout or
+    forecasts, those are the pairs within each fold. Under `LeaveGroupOut` they are the pairs within
+    each group; to compare rows of different groups, use ``KFold(5, groups=...)``.
+
+    Under leave-one-out, both rows are taken out of the full fit by importance sampling, and large
+    data use a sample of the pairs. That is refused for an `External`, for a model that learns its
+    priors or features from the training rows, for rows that are dependent given the parameters,
+    and where the importance weights fail. Use `KFold` then. A saved leave-one-out result of a
+    survival model has the AUC only at the times that were asked for before it was saved.
     """
 
     se: float
@@ -113,6 +126,23 @@ def roc_curve(record: Record, events: Events) -> tuple[np.ndarray, np.ndarray]:
     return np.append(0, rates), np.append(0, found)
 
 
+def common_events(
+    records: Mapping[str, Record], response: str | None, time: float | None, purpose: str
+) -> dict[str, Events]:
+    """Return each model's events, and refuse models that take different classes as the event."""
+    events = {}
+    for name, record in records.items():
+        with naming(name):
+            events[name] = events_of(record, response, time, purpose)
+        first = next(iter(events))
+        if not np.array_equal(events[name].happened, events[first].happened):
+            raise BayesCVError(
+                f"Models {first!r} and {name!r} take different classes as the event. Code the "
+                "response as 0 and 1, with 1 for the event."
+            )
+    return events
+
+
 def net_benefit(
     records: Mapping[str, Record], thresholds: ArrayLike, response: str | None, time: float | None
 ) -> pd.DataFrame:
@@ -123,17 +153,8 @@ def net_benefit(
     require("thresholds", thresholds, is_valid, "probabilities, at least 0 and below 1")
     if TREAT_ALL in records:
         raise BayesCVError(f"A model is already named {TREAT_ALL!r}. Give it another name.")
-    events = {}
-    for name, record in records.items():
-        with naming(name):
-            events[name] = events_of(record, response, time, "Net benefit")
-    first, columns = next(iter(events.values())), {}
-    for name, each in events.items():
-        if not np.array_equal(each.happened, first.happened):
-            raise BayesCVError(
-                f"Models {next(iter(events))!r} and {name!r} take different classes as the event. "
-                "Code the response as 0 and 1, with 1 for the event."
-            )
+    columns = {}
+    for name, each in common_events(records, response, time, "Net benefit").items():
         columns[name] = _benefit(records[name], each, each.chance, levels)
     columns[TREAT_ALL] = _benefit(records[name], each, np.ones(len(each.chance)), levels)
     return pd.DataFrame(columns, pd.Index(levels, name="threshold"))

@@ -121,6 +121,8 @@ def _is_identifier(values: np.ndarray, column: pd.Series, *, keeps_order: bool) 
 def _is_copy(values: np.ndarray, y: np.ndarray, *, is_label: bool = False) -> bool:
     """Say whether either of a column and the response is a simple function of the other."""
     known = np.flatnonzero(~np.isnan(values + y))
+    if is_label and len(np.unique(values[known])) == known.size:
+        return False  # Labels that never repeat would follow any order.
     for rows in (known[:_TRIAL_ROWS], known):
         x, response = values[rows], y[rows]
         if is_label:  # Classes cut from the response follow each other when it is sorted.

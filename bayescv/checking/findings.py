@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+import scipy  # It loads scipy.stats, which is slow, only on use.
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 from bayescv.checking import columns
 from bayescv.checking.contrasts import NO_EVIDENCE, Departures, Evidence, quantile_bins
@@ -217,7 +217,7 @@ def _shapes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     x = values[~np.isnan(values)]
     x = x / np.abs(x).max()
     line = np.clip(x, *np.quantile(x, [0.01, 0.99]))
-    bend = np.clip(ndtri(rankdata(x) / (len(x) + 1)), -2.5, 2.5) ** 2
+    bend = np.clip(ndtri(scipy.stats.rankdata(x) / (len(x) + 1)), -2.5, 2.5) ** 2
     return line if np.ptp(line) else x, bend
 
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy  # It loads scipy.stats, which is slow, only on use.
 from scipy.special import ndtri
-from scipy.stats import norm
 
 from bayescv.comparison.distributions import distributions
 from bayescv.comparison.evaluation import leads
@@ -199,4 +199,4 @@ def _normal_score(level: np.ndarray) -> np.ndarray:
 
 def _height(level: np.ndarray) -> np.ndarray:
     """Return the standard normal's density at its quantile. The normal score is minus its slope."""
-    return norm.pdf(ndtri(np.clip(level, 0, 1)))
+    return scipy.stats.norm.pdf(ndtri(np.clip(level, 0, 1)))

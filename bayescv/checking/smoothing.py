@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # It loads scipy.stats, which is slow, only on use.
 from scipy.interpolate import BSpline
 from scipy.special import ndtr
-from scipy.stats import rankdata
 
 from bayescv.checking.contrasts import Departures
 from bayescv.checking.residuals import FEW_VALUES
@@ -38,11 +38,20 @@ class Smoother:
         margins = np.array([departures.margin(row) for row in self.weights])
         return self.weights @ departures.values, margins
 
+    def spreads(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Return the standard deviation of values about their local mean, in a covariate ``x``."""
+        squares = np.nan_to_num(values - np.interp(x, self.x, self.weights @ values)) ** 2
+        # A spline gives some rows a negative weight, which could make a variance negative.
+        near = np.maximum(self.weights, 0)
+        return np.sqrt(near @ squares / near.sum(axis=1))
+
 
 def smoother(x: np.ndarray, *, at_each_value: bool = False, worth: float = np.inf) -> Smoother:
-    """Fit a quadratic spline in the covariate's ranks, so that skew and outliers do not matter.
+    """Fit a quadratic spline on a scale halfway between the covariate and its ranks.
 
-    It has one piece at 50 observations and seven at 100,000. Missing values get no weight.
+    Ranks alone would press a sparse tail into a point, and values alone would do that to the bulk
+    of a skewed covariate. The spline has one piece at 50 observations and seven at 100,000. Missing
+    values get no weight, nor do the few beyond the ends of the curve, which would bend it.
     ``worth`` caps the number of observations that count in choosing the pieces.
     """
     known = ~np.isnan(x)
@@ -51,14 +60,16 @@ def smoother(x: np.ndarray, *, at_each_value: bool = False, worth: float = np.in
     if at_each_value or are_codes or len(distinct) <= FEW_VALUES:
         members = x == distinct[:, None]
         return Smoother(distinct, members / members.sum(axis=1, keepdims=True), is_curve=False)
-    n = known.sum()
-    ranks = (rankdata(x[known]) - 0.5) / n
-    pieces = int(np.clip(np.log(np.clip(worth, 1, n) / 15), 1, 7))
-    knots = np.r_[0, 0, np.linspace(0, 1, pieces + 1), 1, 1]
     # The curve is drawn at values that occur, since it says nothing of the gaps between them.
     points = np.unique(np.quantile(x[known], _LEVELS, method="nearest"))
-    at = ranks[np.argmax(x[known] == points[:, None], axis=1)]
-    basis, wanted = (BSpline.design_matrix(each, knots, 2).toarray() for each in (ranks, at))
+    used = (points[0] <= x) & (x <= points[-1])
+    n = used.sum()
+    ranks = (scipy.stats.rankdata(x[used]) - 0.5) / n
+    places = (ranks + np.interp(x[used], points[[0, -1]], [0, 1])) / 2
+    pieces = round(np.clip(np.log(np.clip(worth, 1, n) / 15), 1, 7))
+    knots = np.r_[0, 0, np.linspace(0, 1, pieces + 1), 1, 1]
+    at = places[np.argmax(x[used] == points[:, None], axis=1)]
+    basis, wanted = (BSpline.design_matrix(each, knots, 2).toarray() for each in (places, at))
     weights = np.zeros((len(points), len(x)))
-    weights[:, known] = wanted @ np.linalg.pinv(basis.T @ basis, hermitian=True) @ basis.T
+    weights[:, used] = wanted @ np.linalg.pinv(basis.T @ basis, hermitian=True) @ basis.T
     return Smoother(points, weights, is_curve=True)

@@ -11,12 +11,15 @@ import warnings
 from collections.abc import Iterable
 
 import pandas as pd
+from pandas.api.types import is_string_dtype
 from pandas.tseries.api import guess_datetime_format
 
 from bayescv.errors import BayesCVError, listing
 
 # pandas' own list also has "None", which is a common level of a treatment.
 _MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
+# An abbreviation such as US or EMEA.
+_CODE = r"[A-Z]{2,}"
 # For each decimal mark, the characters that may separate thousands.
 _THOUSANDS = {".": "[, '’\u00a0\u202f]", ",": "[. '’\u00a0\u202f]"}
 # A number with a currency, a per cent sign, a bound, or an accountant's brackets or final minus.
@@ -47,11 +50,12 @@ def respelled(frame: pd.DataFrame, names: set[str]) -> pd.DataFrame:
 def _matches(frame: pd.DataFrame, name: str) -> list[str]:
     if name in frame.columns:
         return [name]
-    wanted = _folded(name)
-    return [column for column in frame.columns if _folded(column) == wanted]
+    wanted = folded(name)
+    return [column for column in frame.columns if folded(column) == wanted]
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
+    """Reduce a name to what all its spellings share."""
     return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -60,20 +64,32 @@ def tidy(cells: pd.Series) -> pd.Series:
     return cells.astype(str).str.normalize("NFC").str.strip().str.strip("\u200b\ufeff")
 
 
+def as_written(cells: pd.Series) -> pd.Series:
+    """Return the text of the cells that are not empty."""
+    text = tidy(cells)
+    return text[text != ""]
+
+
 def typed(
     cells: pd.DataFrame,
     delimiter: str,
     decimal: str | None,
     date_format: str | None,
     as_text: Iterable[str],
+    groupings: Iterable[str],
 ) -> tuple[pd.DataFrame, list[str]]:
     """Give each column its type, and return notes on what was assumed.
 
-    The index of `cells` holds the line numbers that errors cite.
+    The index of `cells` holds the line numbers that errors cite. The columns `as_text` stay as
+    they are written, and so do the `groupings` if a type would lose one of their labels.
     """
-    columns = {str(name): tidy(column) for name, column in cells.items()}
-    columns = {name: text[~text.isin(_MISSING)] for name, text in columns.items()}
+    written = {str(name): as_written(column) for name, column in cells.items()}
     labels = {find_column(cells, name) for name in as_text}
+    groups = {column for name in groupings for column in _matches(cells, name)}
+    columns = {
+        name: text if name in labels else text[~text.isin(_MISSING)]
+        for name, text in written.items()
+    }
     # Each column is read under each decimal mark. A mark fits if it makes every cell a number.
     readings = {
         name: {mark: _plain(text, cells[name], mark) for mark in decimal or ".,"}
@@ -89,7 +105,7 @@ def typed(
     for name, marks in fitting.items():
         text, by_mark = columns[name], readings[name]
         if not marks:
-            columns[name] = _not_numbers(text, by_mark.values(), date_format)
+            columns[name] = _not_numbers(text, by_mark.values(), date_format, name in groups)
             continue
         mark = marks[0]
         if len(marks) == 2 and (unclear := by_mark["."] != by_mark[","]).any():
@@ -100,7 +116,28 @@ def typed(
                     "point, though another column may have decimal commas; --decimal overrides."
                 )
         columns[name] = _numbers(text, by_mark[mark])
+    for name in readings:
+        if (loss := _lost_label(written[name], columns[name])) and name in groups:
+            columns[name] = written[name]
+            notes.append(f"Kept the labels in column {name!r} as written, and did not take {loss}.")
+        elif loss:
+            notes.append(
+                f"Took {loss} in column {name!r}. If it holds labels, say --text {name!r}."
+            )
     return pd.DataFrame(columns, index=cells.index), notes
+
+
+def _lost_label(written: pd.Series, values: pd.Series) -> str:
+    """Say which cells were merged or taken as missing, though they could be distinct labels."""
+    spellings = written[values.index].drop_duplicates()
+    meanings = values[spellings.index]
+    # Rounding leaves -0.0 beside 0.0 in many a column of measurements.
+    if (repeated := meanings[meanings.duplicated() & (meanings != 0)]).size:
+        first, second, *_ = spellings[meanings == repeated.iloc[0]]
+        return f"{first} and {second} as one value"
+    # Among numbers or words, NA is how R writes a gap. Among codes, it may be Namibia's.
+    is_among_codes = is_string_dtype(values) and spellings.str.fullmatch(_CODE).all()
+    return "NA as missing" if is_among_codes and (written == "NA").any() else ""
 
 
 def _plain(text: pd.Series, cells: pd.Series, mark: str) -> pd.Series:
@@ -150,15 +187,17 @@ def _numbers(text: pd.Series, plain: pd.Series) -> pd.Series:
 
 
 def _not_numbers(
-    text: pd.Series, readings: Iterable[pd.Series], date_format: str | None
+    text: pd.Series, readings: Iterable[pd.Series], date_format: str | None, is_grouping: bool
 ) -> pd.Series:
-    """Read truth values, dates or labels, and refuse a column that is mostly numbers."""
+    """Read truth values, dates or labels. Refuse mostly numbers, unless they name groups."""
     if text.str.lower().isin(["true", "false"]).all():
         return text.str.lower() == "true"
     for formats in [date_format] if date_format else [], _date_formats(text.iloc[0]):
         dates = [found for form in formats if (found := _dates(text, form)) is not None]
         if len(dates) == 1:  # With two readings, 01/02/2024 stays text.
             return dates[0]
+    if is_grouping:
+        return text
     numeric = max(readings, key=pd.Series.count).notna()
     version_number = text.str.fullmatch(r"\d+(\.\d+){2,}")
     if (numeric | (text.str.fullmatch(_DECORATED) & ~version_number)).mean() >= 0.5:

@@ -12,16 +12,15 @@ from pathlib import Path
 import pandas as pd
 
 from bayescv.cli import options
-from bayescv.cli.console import chatter_to_stderr, say, show, to_json
-from bayescv.cli.fitting import run_study
+from bayescv.cli.console import Exit, chatter_to_stderr, say, show
 from bayescv.cli.options import OPTIONS, Option, Settings, flag
-from bayescv.cli.outputs import RESULT, Exit, result_details, summarise, with_findings
+from bayescv.cli.patterns import data_sets, is_pattern, may_be_data
+from bayescv.cli.running import run_study
+from bayescv.cli.saved import show_saved
 from bayescv.cli.selection import take_choice
 from bayescv.cli.study import Study, named_formulas, read_study
 from bayescv.cli.tables import DataFile, read_table
 from bayescv.errors import BayesCVError
-from bayescv.report.summary import default_loss
-from bayescv.results import Comparison, CVResult, load
 
 # A command returns the text for standard output, and an exit code.
 type Command = Callable[[Namespace, Settings], tuple[str, Exit]]
@@ -79,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
     compare = command(
         "compare", _compare, "compare the models of a Python file, or formulas, on a data file"
     )
-    _add_models(compare, {"design": options.DESIGN})
+    _add_models(compare, {"parts": options.BY, "design": options.DESIGN})
 
     select = command(
         "select", _compare, "choose a model, and score the choice on rows it never saw"
@@ -89,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
 
     run = command("run", _run, "run a study file: data sets x models x designs; options outrank it")
     run.add_argument("study", type=Path, metavar="STUDY.toml")
-    _add_fitting(run, _FITTING)
+    _add_fitting(run, {"parts": options.BY} | _FITTING)
 
     demo = command("demo", _run, "compare normal and Student-t regression on the stack loss data")
     demo.set_defaults(study=files("bayescv_demo") / "study.toml")
@@ -116,7 +115,15 @@ def _add_models(parser: argparse.ArgumentParser, sections: Sections) -> None:
         metavar="FILE.py",
         help="a file with a dict MODELS of name -> function(DataFrame) -> model",
     )
-    parser.add_argument("--data", type=Path, metavar="FILE", help="CSV, TSV, Parquet or xlsx")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="FILE",
+        help="CSV, TSV, Parquet or xlsx; to compare on each of several, a pattern: 'sites/*.csv'",
+    )
     models = {"response": options.RESPONSE, "formulas": options.FORMULA}
     _add_fitting(parser, models | sections | {"data file": options.READING} | _FITTING)
 
@@ -144,44 +151,36 @@ def _add_options(parser: argparse.ArgumentParser, sections: Sections) -> None:
 
 
 def _compare(arguments: Namespace, settings: Settings) -> tuple[str, Exit]:
-    """Carry out ``compare`` or ``select``, as a study of one data set and one design."""
-    choice = {}
-    if arguments.command == "select":
-        choice = take_choice(settings, has_files=bool(arguments.files))
+    """Carry out ``compare`` or ``select``, as a study with one design."""
+    # A shell turns a pattern into many words, so --data also takes in a model file that follows it.
+    files = (*arguments.files, *(path for path in arguments.data if path.suffix == ".py"))
+    paths = [path for path in arguments.data if path.suffix != ".py"]
+    has_pattern = len(paths) > 1 or any(is_pattern(path, Path()) for path in paths)
+    if has_pattern:
+        paths = list(filter(may_be_data, paths)) or paths
+    data = data_sets(paths, Path()) if has_pattern else {"": next(iter(paths), None)}
+    choice = take_choice(settings, has_files=bool(files)) if arguments.command == "select" else {}
     formulas = named_formulas(settings.pop("formula", ()))
-    study = Study({"": arguments.data}, tuple(arguments.files), formulas, {"": {}}, settings)
-    return summarise(run_study(study, choice, dry_run=arguments.dry_run), as_json=arguments.json)
+    study = Study({**data}, files, formulas, {"": {}}, settings, choice, has_pattern)
+    return _carry_out(study, arguments)
 
 
 def _run(arguments: Namespace, settings: Settings) -> tuple[str, Exit]:
-    study = read_study(arguments.study, settings)
-    return summarise(run_study(study, {}, dry_run=arguments.dry_run), as_json=arguments.json)
+    return _carry_out(read_study(arguments.study, settings), arguments)
+
+
+def _carry_out(study: Study, arguments: Namespace) -> tuple[str, Exit]:
+    overview = run_study(study, dry_run=arguments.dry_run)
+    is_brief = study.is_split and not arguments.dry_run
+    return overview.printed(as_json=arguments.json, is_brief=is_brief), overview.exit_code
 
 
 def _show(arguments: Namespace, settings: Settings) -> tuple[str, Exit]:
-    path = _saved_file(arguments.result)
-    result = saved = load(path, **settings)
-    if isinstance(result, CVResult):  # Only a comparison has a JSON form, or another loss.
-        result = Comparison({path.stem: result}, settings.get("loss", default_loss(result.record)))
-    details = result_details(result)
-    code = Exit.SUCCESS if details["reliable"] else Exit.UNRELIABLE
-    if arguments.json:
-        return to_json(details), code
-    return with_findings(result if settings else saved, details), code
-
-
-def _saved_file(path: Path) -> Path:
-    if not path.is_dir():
-        return path
-    if (path / RESULT).exists():
-        return path / RESULT
-    inside = sorted([*path.glob(f"*/{RESULT}"), *path.glob(f"*/*/{RESULT}")])
-    choice = f" Choose one of: {', '.join(str(file.parent) for file in inside)}" if inside else ""
-    raise BayesCVError(f"{path} has no {RESULT} of its own.{choice}")
+    return show_saved(arguments.result, settings, as_json=arguments.json)
 
 
 def _data(arguments: Namespace, settings: Settings) -> tuple[str, Exit]:
-    frame, notes = read_table(DataFile(arguments.file, **settings))
+    frame, notes, _ = read_table(DataFile(arguments.file, **settings))
     columns = pd.DataFrame({name: _profile(column) for name, column in frame.items()}).T
     return "\n".join([*notes, f"{len(frame):,} rows", columns.to_string()]), Exit.SUCCESS
 

@@ -3,11 +3,14 @@
 import json
 import math
 import os
+import site
 import sys
 import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from contextvars import ContextVar
+from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +18,25 @@ from bayescv.errors import BayesCVError
 from bayescv.report.text import printable
 
 # How the file names of code that is not the user's begin: ours, installed, and as in "<frozen os>".
-_LIBRARIES = (
+LIBRARIES = (
     f"{Path(__file__).parents[1]}{os.sep}",
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
     "<",
 )
+_SUBJECT = ContextVar("subject", default="")
+
+
+class Exit(IntEnum):
+    """The documented exit codes. Python's own 1 is left for a fault in bayescv."""
+
+    SUCCESS = 0
+    BAD_INPUT = 2
+    UNRELIABLE = 3
+    INCOMPLETE = 4
+    INTERRUPTED = 130
+    BROKEN_PIPE = 141
 
 
 def say(message: str) -> None:
@@ -45,7 +62,17 @@ def isolated(name: str, failed: dict[str, str]) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         failed[name] = _explain(error).removeprefix(f"Model {name!r}: ")
-        say(f"error: {name}: {failed[name]}")
+        say(": ".join(filter(None, ["error", _SUBJECT.get(), name, failed[name]])))
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Name a part of the study in every failure that is reported meanwhile."""
+    token = _SUBJECT.set(subject)
+    try:
+        yield
+    finally:
+        _SUBJECT.reset(token)
 
 
 def _explain(error: BaseException) -> str:
@@ -54,7 +81,7 @@ def _explain(error: BaseException) -> str:
     while isinstance(cause, BayesCVError) and cause.__cause__:
         cause = cause.__cause__
     frames = traceback.extract_tb(cause.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
+    own = [frame for frame in frames if not frame.filename.startswith(LIBRARIES)]
     if isinstance(error, BayesCVError):
         words = str(error)
     else:

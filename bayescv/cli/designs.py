@@ -61,6 +61,8 @@ def value_or_column(name: str, value: Any, frame: pd.DataFrame) -> Any:
     """Return a setting's value or, if it is text, the column that it names."""
     if not isinstance(value, str):
         return value
+    if name == "time" and frame.columns.empty:
+        return value  # With no data, it names a dimension of the response.
     if frame.empty:
         raise BayesCVError(f"{flag(name)} names a column, which needs data. {GIVE_DATA}")
     column = frame[find_column(frame, value)]

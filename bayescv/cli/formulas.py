@@ -26,6 +26,10 @@ OF_NUMPY = (
 )
 # fmt: on
 ALLOWED = {*MATHEMATICAL, *OF_BAMBI, *(f"np.{name}" for name in OF_NUMPY)}
+# The response is the first argument of these. The others are its trials, bounds or weights.
+_DESCRIBING = ("censored", "constrained", "p", "prop", "proportion", "truncated", "weighted")
+# These make levels of their first argument.
+_CATEGORICAL = ("C", "S", "T")
 
 
 class UnreadableFormulaError(BayesCVError):
@@ -47,6 +51,42 @@ def check_calls(formula: str) -> None:
             )
 
 
+def response_names(formula: str) -> list[str]:
+    """Name the columns that a formula predicts: y alone for ``log(y)`` or ``p(y, trials)``."""
+    from formulae import expr
+
+    tree = _parsed(formula)
+    if not (isinstance(tree, expr.Binary) and tree.operator.lexeme == "~"):
+        return []
+    left = tree.left
+    while isinstance(left, expr.Call) and left.args and next(_called(left)) in _DESCRIBING:
+        left = left.args[0]
+    return _variables(left)
+
+
+def grouping_names(formula: str) -> list[str]:
+    """Name the columns whose values a formula takes as levels: g in ``(1 | g)`` or ``C(g)``."""
+    from formulae import expr
+
+    names = []
+    for node in _nodes(_parsed(formula)):
+        if isinstance(node, expr.Binary) and node.operator.lexeme == "|":
+            names += _variables(node.right)
+        elif isinstance(node, expr.Call) and node.args and next(_called(node)) in _CATEGORICAL:
+            names += _variables(node.args[0])
+    return names
+
+
+def _variables(tree: Any) -> list[str]:
+    from formulae import expr
+
+    return [
+        node.name.lexeme if isinstance(node, expr.Variable) else node.expression.lexeme[1:-1]
+        for node in _nodes(tree)
+        if isinstance(node, expr.Variable | expr.QuotedName)
+    ]
+
+
 def _parsed(formula: str) -> Any:
     """Return the syntax tree that Bambi would evaluate."""
     from formulae.parser import Parser
@@ -62,14 +102,23 @@ def _parsed(formula: str) -> Any:
     return tree
 
 
-def _called(node: Any) -> Iterator[str]:
+def _called(tree: Any) -> Iterator[str]:
     """Yield the name of everything that a syntax tree calls."""
     from formulae import expr
 
+    for node in _nodes(tree):
+        if isinstance(node, expr.Call):
+            is_name = isinstance(node.callee, expr.Variable) and node.callee.level is None
+            yield node.callee.name.lexeme if is_name else "something that is not a plain name"
+
+
+def _nodes(node: Any) -> Iterator[Any]:
+    """Yield a syntax tree and everything in it, apart from what stands for a call's name."""
+    from formulae import expr
+
     match node:
-        case expr.Call(callee=callee, args=children):
-            is_name = isinstance(callee, expr.Variable) and callee.level is None
-            yield callee.name.lexeme if is_name else "something that is not a plain name"
+        case expr.Call():
+            children = node.args
         case expr.Binary():
             children = [node.left, node.right]
         case expr.Unary(right=child) | expr.Grouping(expression=child) | expr.Assign(value=child):
@@ -77,7 +126,7 @@ def _called(node: Any) -> Iterator[str]:
         case expr.Variable() | expr.QuotedName() | expr.Literal():
             children = []
         case _:  # A later version of the language, whose meaning is unknown here.
-            children = []
-            yield type(node).__name__
+            raise BayesCVError(f"A {type(node).__name__} is not allowed in a formula. Drop it.")
+    yield node
     for child in children:
-        yield from _called(child)
+        yield from _nodes(child)

@@ -1,14 +1,17 @@
 """The user's models: functions from Python files, and formulas."""
 
 import ast
+import hashlib
 import inspect
+import pickle
+import pickletools
 import re
 import runpy
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,14 +19,61 @@ from typing import Any
 import pandas as pd
 
 from bayescv.cli.columns import find_column, respelled
+from bayescv.cli.console import LIBRARIES, isolated
 from bayescv.cli.formulas import UnreadableFormulaError, check_calls
-from bayescv.cli.options import GIVE_DATA, Settings, among
+from bayescv.cli.imports import digest_of_sources
+from bayescv.cli.options import FORMULA, GIVE_DATA, Settings, among
+from bayescv.cli.study import Study
 from bayescv.errors import BayesCVError, listing
 from bayescv.external import External
 from bayescv.records import Candidate
 
-type Builder = Callable[[pd.DataFrame], tuple[Any, pd.DataFrame]]
-"""From the data to a candidate, and the data with their columns spelled as it asks."""
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One model of a study.
+
+    Attributes
+    ----------
+    build : callable
+        From the data to a candidate, and the data with their columns spelled as it asks.
+    identity : callable
+        From the data to text that changes whenever the model does, or to None if there is none.
+    formula : str
+        Empty unless the model is a formula.
+    """
+
+    build: Callable[[pd.DataFrame], tuple[Any, pd.DataFrame]]
+    identity: Callable[[pd.DataFrame], str | None]
+    formula: str = ""
+
+
+class Models:
+    """The models of a study. Its files are run when first needed, once in each process."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self.failed: dict[str, str] = {}  # The files that could not be run.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_study": self._study, "failed": self.failed}
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        """The models by name: those of the files, and then the formulas."""
+        study = self._study
+        found: list[tuple[str, Entry]] = []
+        for path in study.files:
+            if str(path) not in self.failed:
+                with isolated(str(path), self.failed):
+                    found += ModelFile(path, alone=len(study.files) == 1).entries().items()
+        for name, own in study.formulas.items():
+            found.append((name, _formula_entry(among(study.settings | own, FORMULA))))
+        names = pd.Index([name for name, _ in found])
+        if names.has_duplicates:
+            repeated = listing(map(repr, names[names.duplicated()]))
+            raise BayesCVError(f"More than one model is named {repeated}. Rename one.")
+        return dict(found)
 
 
 class ModelFile:
@@ -40,12 +90,14 @@ class ModelFile:
         self._path, self._alone = path, alone
         self._folders = [str(path.resolve().parent)]
         self._modules: dict[str, ModuleType] = {}
+        self._built_without_data: dict[int, Any] = {}
 
-    def builders(self) -> dict[str, Builder]:
-        """Run the file, and return what makes each of its candidates."""
+    def entries(self) -> dict[str, Entry]:
+        """Run the file, and return its models."""
         sources = [self._path.resolve()]  # The file may change the working directory.
         with self._own_imports():
             models = runpy.run_path(str(self._path), run_name="bayescv_models").get("MODELS")
+            code = digest_of_sources(sources[0])
         if not isinstance(models, Mapping) or not models:
             raise BayesCVError(
                 f"{self._path} must define MODELS, a dict of name -> function(DataFrame) -> model, "
@@ -57,7 +109,16 @@ class ModelFile:
             )
         sources += [Path(getattr(m, "__file__", None) or "") for m in self._modules.values()]
         names = {name for path in sources if path.suffix == ".py" for name in _names_in(path)}
-        return {name: partial(self._candidate, entry, names) for name, entry in models.items()}
+        return {name: self._entry(given, names, code) for name, given in models.items()}
+
+    def _entry(self, given: Any, names: set[str], code: str) -> Entry:
+        def identity(frame: pd.DataFrame) -> str | None:
+            built = _digest_of_model(*self._candidate(given, names, frame))
+            return built and code + built
+
+        model = given.model if isinstance(given, Candidate) else given
+        formula = model if isinstance(model, str) else ""
+        return Entry(partial(self._candidate, given, names), identity, formula)
 
     def _candidate(
         self, entry: Any, names: set[str], frame: pd.DataFrame
@@ -70,8 +131,10 @@ class ModelFile:
                 "function that takes the DataFrame and returns the model, without calling it."
             )
         if frame.columns.empty:
-            with self._own_imports():
-                return _call_without_data(model), frame
+            if id(entry) not in self._built_without_data:
+                with self._own_imports():
+                    self._built_without_data[id(entry)] = _call_without_data(model)
+            return self._built_without_data[id(entry)], frame
         if callable(model):
             model = self._importing(model)
         elif isinstance(model, External) and not model.is_estimator:
@@ -99,6 +162,21 @@ class ModelFile:
                 sys.path[:] = search_path
                 for name in self._modules:
                     sys.modules.pop(name, None)
+
+
+def _digest_of_model(model: Any, frame: pd.DataFrame) -> str | None:
+    """Digest what a file's model is on some data, if all that it depends on can be seen."""
+    from bayescv.backend.identity import digest_of_candidate
+
+    candidate = model if isinstance(model, Candidate) else Candidate(model)
+    if not isinstance(candidate.model, External):
+        return digest_of_candidate(candidate, frame)
+    # Code of the user's that runs in each fold could read anything.
+    opcodes = pickletools.genops(content := pickle.dumps(candidate, protocol=3))
+    modules = {str(named).split()[0] for code, named, _ in opcodes if code.name == "GLOBAL"}
+    files = [getattr(sys.modules.get(name), "__file__", "<built in>") for name in modules]
+    is_seen = all(file.startswith(LIBRARIES) for file in files)
+    return hashlib.sha256(content).hexdigest() if is_seen else None
 
 
 def _found_in(name: str, folders: list[str]) -> bool:
@@ -148,6 +226,11 @@ def _call_without_data(function: Any) -> Any:
     if (model := function()) is None:
         raise BayesCVError("Its function returned nothing. End it with `return model`.")
     return model
+
+
+def _formula_entry(settings: Settings) -> Entry:
+    identity = repr(sorted(settings.items()))
+    return Entry(partial(formula_model, settings), lambda frame: identity, settings["formula"])
 
 
 def formula_model(settings: Settings, frame: pd.DataFrame) -> tuple[Any, pd.DataFrame]:

@@ -120,6 +120,11 @@ RESPONSE = {
         "COLUMN", str, "the column to predict, if the models do not show it; repeatable", many=True
     ),
 }
+BY = {
+    "by": Option(
+        "COLUMN", str, "make a comparison for each value of this column; repeatable", many=True
+    ),
+}
 READING = {
     "encoding": Option("NAME", str, "text encoding, if not UTF-8, UTF-16 or Windows-1252"),
     "delimiter": Option("CHAR", _delimiter, "cell separator, or 'tab' (default: detected)"),
@@ -127,7 +132,7 @@ READING = {
     "header": Option("LINE", _line, "line of the column names, from 1 (default: detected)"),
     "sheet": Option("NAME", str, "worksheet, when several hold data"),
     "date_format": Option("FORMAT", str, "how dates are written, such as %d/%m/%Y"),
-    "text": Option("COLUMN", str, "keep a column as text; repeatable", many=True),
+    "text": Option("COLUMN", str, "keep a column as written, even NA; repeatable", many=True),
 }
 DESIGN = {
     "cv": Option(
@@ -162,6 +167,7 @@ SCORING = {
         "cost:[[0,1],[5,0]]; add @NAME to choose one of several responses",
     ),
     "method": Option("METHOD", _word, "auto (default), exact or psis"),
+    "evidence": Switch("", bool, "also estimate marginal likelihoods and model probabilities"),
     "tolerance": Option(
         "NATS", _number, "Monte Carlo error of the elpd to reach (default: 0.5 to 1)"
     ),
@@ -180,7 +186,7 @@ RUNNING = {
     "out": Option("DIR", _path, "write the result, tables, report and checkpoint here"),
     "checkpoint": Option("DIR", _path, "keep finished fits here (default: checkpoint/ in --out)"),
 }
-OPTIONS = FORMULA | RESPONSE | READING | DESIGN | SCORING | SAMPLER | RUNNING
+OPTIONS = FORMULA | RESPONSE | BY | READING | DESIGN | SCORING | SAMPLER | RUNNING
 # Only `bayescv select` has these. There, --test is the test of the choice.
 SELECTION = {
     "test": Option("FRACTION|COLUMN", _fraction_or_column, "the rows that test the choice"),

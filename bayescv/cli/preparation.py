@@ -1,43 +1,52 @@
-"""Reading and checking everything in a study, before anything is sampled."""
+"""Reading and checking the models of one part, before any of them is sampled."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from bayescv.api.candidates import AlreadyRead, AnyReading, Candidates, is_external, plan_for, read
+from bayescv.api.candidates import (
+    AlreadyRead,
+    AnyReading,
+    Candidates,
+    Checked,
+    by_cell,
+    is_external,
+    needs_cells,
+    plan_for,
+    read,
+)
 from bayescv.cli.columns import find_column
-from bayescv.cli.console import isolated, say
-from bayescv.cli.designs import check_design, make_design
-from bayescv.cli.models import Builder, ModelFile, formula_columns, formula_model
-from bayescv.cli.options import DESIGN, READING, Settings, among
-from bayescv.cli.study import Study
-from bayescv.cli.tables import DataFile, read_table
+from bayescv.cli.console import about, isolated
+from bayescv.cli.designs import make_design
+from bayescv.cli.models import Entry
+from bayescv.cli.options import DESIGN, Settings, among
+from bayescv.cli.parts import Place
 from bayescv.comparison import as_loss, check_comparable, check_rows_scored
-from bayescv.errors import BayesCVError, listing
+from bayescv.errors import BayesCVError
 from bayescv.records import Plan
 from bayescv.splits import Design
 
 
 @dataclass
 class Task:
-    """One comparison: the models of one data set under one design.
+    """One comparison: the models of one part under one design.
 
     `failed` says what went wrong with each model, file or step that is left out. Without a `plan`,
-    nothing can be fitted. `selection` describes the test of a choice, for a dry run.
+    nothing can be fitted. `checked` holds the `models` as they are to be fitted under that plan.
+    `selection` describes the test of a choice, for a dry run.
     """
 
-    data: str
-    design: str
+    place: Place
     settings: Settings
     failed: dict[str, str]
-    notes: list[str]
+    notes: tuple[str, ...]
     frame: pd.DataFrame
     models: dict[str, AlreadyRead] = field(default_factory=dict)
+    checked: dict[str, Checked] = field(default_factory=dict)
     cv: Design | None = None
     plan: Plan | None = None
     selection: Settings = field(default_factory=dict)
@@ -52,108 +61,67 @@ class Task:
         """How the scores are to be estimated."""
         return self.settings.get("method", "auto")
 
-    @property
-    def title(self) -> str:
-        """The names of the data set and the design, where the study has several."""
-        return " / ".join(name for name in (self.data, self.design) if name)
+
+def prepare(tasks: Sequence[Task], entries: Mapping[str, Entry]) -> None:
+    """Lay out the designs of one part, reading each model once for all of them."""
+    readings = _Readings(entries, tasks[0].frame, tasks[0].settings.get("response", ()))
+    for task in tasks:
+        step = f"design {task.place.design}".strip()
+        with about(task.place.title), isolated(step, task.failed):
+            if among(task.settings, DESIGN):
+                task.cv = make_design(task.settings, task.frame)
+            if models := readings.under(task.cv, task.failed):
+                _lay_out(task, models)
 
 
-def prepare(study: Study) -> list[Task]:
-    """Build every model on every data set, and lay out every design."""
-    designs = {name: study.settings | design for name, design in study.designs.items()}
-    for settings in designs.values():
-        check_design(settings)
-        as_loss(settings.get("loss", "log"))
-    failed: dict[str, str] = {}
-    tables = {name: _read(study, path) for name, path in study.data.items()}
-    is_any_read = any(not unread for _, _, unread in tables.values())
-    builders = _builders(study, failed) if is_any_read else {}
-    response = study.settings.get("response", ())
-    tasks = []
-    for data, (frame, notes, unread) in tables.items():
-        broken = failed | unread
-        models = {} if unread else _build(builders, frame, response, broken)
-        for design, settings in designs.items():
-            task = Task(data, design, settings, dict(broken), notes, frame)
-            if models:
-                with isolated(f"design {design}".strip(), task.failed):
-                    _lay_out(task, models)
-            tasks.append(task)
-    return tasks
+class _Readings:
+    """Reads the models of one part. A panel of series is read again, by cell, to be forecast."""
 
+    def __init__(
+        self, entries: Mapping[str, Entry], frame: pd.DataFrame, response: Sequence[str]
+    ) -> None:
+        self._entries, self._frame, self._response = entries, frame, response
+        self._failed: dict[str, str] = {}
+        self._as_given: dict[str, AlreadyRead] | None = None
+        self._candidates: dict[str, tuple[Any, pd.DataFrame]] = {}
 
-def _read(study: Study, path: Path | None) -> tuple[pd.DataFrame, list[str], dict[str, str]]:
-    """Return a data set's usable rows, notes on what was left out, and any failure."""
-    if path is None:
-        return pd.DataFrame(), [], {}
-    failed: dict[str, str] = {}
-    with isolated("data", failed):
-        frame, notes = read_table(DataFile(path, **among(study.settings, READING)))
-        for name in study.settings.get("response", ()):
-            find_column(frame, name)
-        incomplete = frame[_formula_columns(study, frame)].isna().any(axis=1)
-        if incomplete.any():
-            notes.append(
-                f"Left {incomplete.sum():,} of {len(frame):,} rows out of every model, for a "
-                f"missing value in a formula's columns: rows {listing(frame.index[incomplete])}."
-            )
-        for note in notes:
-            say(f"{path}: {note}")
-        return frame[~incomplete], notes, failed
-    return pd.DataFrame(), [], failed
+    def under(self, cv: Design | None, failed: dict[str, str]) -> dict[str, AlreadyRead]:
+        """Return the models that predict the same observations, and note the others' failures."""
+        if self._as_given is None:
+            for name, entry in self._entries.items():
+                with isolated(name, self._failed):
+                    self._candidates[name] = entry.build(self._frame)
+            self._as_given = self._read(self._candidates, self._failed)
+        failed |= self._failed
+        models = self._as_given
+        if panels := [name for name in models if needs_cells(models[name].reading, cv)]:
+            again = {name: self._candidates[name] for name in models}
+            again |= {name: (by_cell(again[name][0]), again[name][1]) for name in panels}
+            models = self._read(again, failed)
+        with isolated("models", failed):
+            return _majority(models, failed, partial(_check_values, False)) if models else {}
+        return {}
 
-
-def _formula_columns(study: Study, frame: pd.DataFrame) -> list[str]:
-    columns: set[str] = set()
-    for settings in study.formulas.values():
-        with suppress(BayesCVError, ImportError):  # Reported when its model is built.
-            columns.update(formula_columns(settings["formula"], frame).values())
-    return sorted(columns)
-
-
-def _builders(study: Study, failed: dict[str, str]) -> dict[str, Builder]:
-    found: list[tuple[str, Builder]] = []
-    for path in study.files:
-        with isolated(str(path), failed):
-            found += ModelFile(path, alone=len(study.files) == 1).builders().items()
-    for name, settings in study.formulas.items():
-        found.append((name, partial(formula_model, study.settings | settings)))
-    names = pd.Index([name for name, _ in found])
-    if names.has_duplicates:
-        repeated = listing(map(repr, names[names.duplicated()]))
-        raise BayesCVError(f"More than one model is named {repeated}. Rename one.")
-    return dict(found)
-
-
-def _build(
-    builders: dict[str, Builder],
-    frame: pd.DataFrame,
-    response: Sequence[str],
-    failed: dict[str, str],
-) -> dict[str, AlreadyRead]:
-    """Read each model once, for all the designs."""
-    candidates = {}
-    for name, builder in builders.items():
-        with isolated(name, failed):
-            candidates[name] = builder(frame)
-    if frame.columns.empty:
-        # With no response column to go by, models must be read together to match their rows and
-        # scales. If that fails, they are read one by one, to find which is at fault.
-        with suppress(Exception):
-            together = Candidates({name: model for name, (model, _) in candidates.items()}, "log")
-            return {name: AlreadyRead(together.readings[name]) for name in candidates}
-    models: dict[str, AlreadyRead] = {}
-    # External candidates come last, so that they can take their response from a model.
-    for name in sorted(candidates, key=lambda name: is_external(candidates[name][0])):
-        candidate, data = candidates[name]
-        with isolated(name, failed):
-            columns = [find_column(data, column) for column in response] or None
-            peer = next((model.reading.observed for model in models.values()), None)
-            reading = read(candidate, None if frame.columns.empty else data, columns, peer)
-            models[name] = AlreadyRead(reading)
-    with isolated("models", failed):
-        return _majority(models, failed, partial(_check_values, False)) if models else {}
-    return {}
+    def _read(
+        self, candidates: Mapping[str, tuple[Any, pd.DataFrame]], failed: dict[str, str]
+    ) -> dict[str, AlreadyRead]:
+        has_data = not self._frame.columns.empty
+        if not has_data:
+            # With no response column to go by, models must be read together to match their rows
+            # and scales. If that fails, they are read one by one, to find which is at fault.
+            with suppress(Exception):
+                together = Candidates({name: each for name, (each, _) in candidates.items()}, "log")
+                return {name: AlreadyRead(together.readings[name]) for name in candidates}
+        models: dict[str, AlreadyRead] = {}
+        # External candidates come last, so that they can take their response from a model.
+        for name in sorted(candidates, key=lambda name: is_external(candidates[name][0])):
+            candidate, data = candidates[name]
+            with isolated(name, failed):
+                columns = [find_column(data, column) for column in self._response] or None
+                peer = next((model.reading.observed for model in models.values()), None)
+                reading = read(candidate, data if has_data else None, columns, peer)
+                models[name] = AlreadyRead(reading)
+        return models
 
 
 def _check_values(by_log_score: bool, readings: Mapping[str, AnyReading]) -> None:
@@ -202,12 +170,12 @@ def _lay_out(task: Task, models: dict[str, AlreadyRead]) -> None:
     """Make the task's folds, and give it the models that suit them, its method and its loss."""
     if as_loss(task.loss).name == "log":
         models = _majority(models, task.failed, partial(_check_values, True))
-    if among(task.settings, DESIGN):
-        task.cv = make_design(task.settings, task.frame)
     models = _majority(models, task.failed, partial(_check_rows, task.cv))
     first, *others = (model.reading for model in models.values())
     plan = plan_for(first, task.cv, others)
+    is_default, evidence = task.cv is None, task.settings.get("evidence", False)
     for name, model in models.items():
         with isolated(name, task.failed):
-            Candidates({name: model}, task.loss).check(plan, task.method, hint=task.cv is None)
+            alone = Candidates({name: model}, task.loss)
+            task.checked |= alone.check(plan, task.method, is_default=is_default, evidence=evidence)
             task.models[name], task.plan = model, plan

@@ -1,27 +1,32 @@
 """A study: data sets × models × designs, from the command line or from a TOML file."""
 
 import difflib
-import re
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from bayescv.cli.formulas import UnreadableFormulaError, check_calls
 from bayescv.cli.options import DESIGN, FORMULA, GIVE_DATA, OPTIONS, PATH, PATHS, Settings
+from bayescv.cli.patterns import data_sets, is_pattern
 from bayescv.errors import BayesCVError, listing
 
 # A study file lists the things to compare, and may set any option.
 _KEYS = ("data", "models", "formulas", "designs", *(name for name in OPTIONS if name != "formula"))
+# At a few seconds and a megabyte each, this many take an hour and a gigabyte. More are likelier to
+# come from splitting by a measurement or by an identifier.
+MOST_PARTS = 1_000
 
 
 @dataclass(frozen=True)
 class Study:
     """Everything to compare. A lone data set or design has the name ``""``.
 
-    A data set is None when the models hold their own data.
+    A data set is None when the models hold their own data. `choice` holds the settings of
+    ``bayescv select``, and is empty for the other commands. `has_pattern` says that the data
+    files were gathered, and not named one by one.
     """
 
     data: dict[str, Path | None]
@@ -29,8 +34,21 @@ class Study:
     formulas: dict[str, Settings]
     designs: dict[str, Settings]
     settings: Settings
+    choice: Settings = field(default_factory=dict)
+    has_pattern: bool = False
+
+    @property
+    def is_split(self) -> bool:
+        """Whether the data, and not the user, decide which parts there are."""
+        return self.has_pattern or "by" in self.settings
 
     def __post_init__(self) -> None:
+        if len(self.data) > MOST_PARTS:
+            raise too_many_parts(len(self.data), ())
+        if self.choice and self.has_pattern:
+            raise BayesCVError("select takes one data file. Run it once for each.")
+        if "by" in self.settings and None in self.data.values():
+            raise BayesCVError(f"Splitting by a column needs data. {GIVE_DATA}")
         if not self.files and not self.formulas:
             raise BayesCVError(
                 "There are no models. Give a Python file that has a dict MODELS, or formulas."
@@ -45,6 +63,16 @@ class Study:
             # A slip in one formula fails that model alone, when it is built.
             with suppress(UnreadableFormulaError, ImportError):
                 check_calls(settings["formula"])
+
+
+def too_many_parts(count: int, by: Sequence[str]) -> BayesCVError:
+    """Word the refusal of a study that is past the limit."""
+    cure = "Divide the files or the responses among several studies."
+    if by:
+        cure = f"Split by something with fewer values than {listing(by)}, or divide the file first."
+    return BayesCVError(
+        f"This makes at least {count:,} parts, and the limit is {MOST_PARTS:,}. {cure}"
+    )
 
 
 def read_study(path: Path, overrides: Settings) -> Study:
@@ -63,7 +91,8 @@ def read_study(path: Path, overrides: Settings) -> Study:
 
 def _study(document: dict[str, Any], folder: Path, overrides: Settings) -> Study:
     given = _keys(document, _KEYS, "the study")
-    data, designs = _data(given.pop("data", [])), _designs(given.pop("designs", None))
+    data, has_pattern = _data(given.pop("data", []), folder)
+    designs = _designs(given.pop("designs", None))
     files = PATHS.read("models", given.pop("models", []))
     formulas = _formulas(given.pop("formulas", []))
     settings = {
@@ -71,11 +100,12 @@ def _study(document: dict[str, Any], folder: Path, overrides: Settings) -> Study
         for name, value in _read(given).items()
     }
     return Study(
-        data={name: folder / path for name, path in data.items()} or {"": None},
+        data={**data} or {"": None},
         files=tuple(folder / file for file in files),
         formulas=formulas,
         designs={name: design | overrides for name, design in designs.items()},
         settings=settings | overrides,
+        has_pattern=has_pattern,
     )
 
 
@@ -102,15 +132,16 @@ def _read(table: dict[str, Any]) -> Settings:
     return {name: OPTIONS[name].read(name, value) for name, value in table.items()}
 
 
-def _data(value: Any) -> dict[str, Path]:
+def _data(value: Any, folder: Path) -> tuple[dict[str, Path], bool]:
+    """Return the data sets by name, and whether a pattern found any of them."""
     if isinstance(value, dict):
-        _check_folder_names(list(value), "data set")
-        return {name: PATH.read(f"data.{name}", path) for name, path in value.items()}
+        _check_names(value, "data set")
+        return {key: folder / PATH.read(f"data.{key}", path) for key, path in value.items()}, False
     paths = PATHS.read("data", value)
-    if not isinstance(value, list):
-        return {"": paths[0]}
-    _check_folder_names([path.stem for path in paths], "data set")
-    return {path.stem: path for path in paths}
+    has_pattern = any(is_pattern(path, folder) for path in paths)
+    if isinstance(value, list) or has_pattern:
+        return data_sets(paths, folder), has_pattern
+    return {"": folder / paths[0]}, False
 
 
 def _designs(value: Any) -> dict[str, Settings]:
@@ -118,7 +149,7 @@ def _designs(value: Any) -> dict[str, Settings]:
         return {"": {}}
     if not isinstance(value, dict) or not value:
         raise BayesCVError("Write each design as a table with a name, such as [designs.by-group].")
-    _check_folder_names(list(value), "design")
+    _check_names(value, "design")
     known = (*DESIGN, "method", "loss")
     return {name: _read(_keys(table, known, f"[designs.{name}]")) for name, table in value.items()}
 
@@ -141,16 +172,6 @@ def named_formulas(formulas: tuple[str, ...]) -> dict[str, Settings]:
     return {formula.strip(): {"formula": formula} for formula in formulas}
 
 
-def _check_folder_names(names: list[str], kind: str) -> None:
-    """See that each name can be a folder of results, on any file system."""
-    for name in names:
-        if not re.fullmatch(r"\w([\w .,()+=&-]{0,98}[\w)])?", name) or name.lower() == "checkpoint":
-            raise BayesCVError(
-                f"{name!r} cannot name a {kind}, as its results go in a folder of that name. Give "
-                "it a name of letters, digits, spaces and hyphens, other than 'checkpoint'."
-            )
-    if len({name.casefold() for name in names}) < len(names):
-        raise BayesCVError(
-            f"Each {kind} needs its own name, but they are {listing(map(repr, names))}. Name them "
-            'in a table, as in [data] then north = "north/data.csv".'
-        )
+def _check_names(names: Collection[str], kind: str) -> None:
+    if "" in names:
+        raise BayesCVError(f"A {kind} has an empty name. Give it one.")

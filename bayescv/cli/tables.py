@@ -10,7 +10,7 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import batched, chain, islice
 from pathlib import Path
@@ -18,9 +18,9 @@ from statistics import median_low
 from typing import Any
 
 import pandas as pd
-from pandas.api.types import infer_dtype
+from pandas.api.types import infer_dtype, is_float_dtype
 
-from bayescv.cli.columns import tidy, typed
+from bayescv.cli.columns import as_written, find_column, tidy, typed
 from bayescv.errors import BayesCVError, listing
 
 # A line's number and its cells. A cell is text, or a number that a workbook stores as one.
@@ -42,7 +42,10 @@ _UNSUPPORTED = {".xls", ".ods", ".json", ".zip", ".gz", ".rds", ".rda", ".sav", 
 
 @dataclass(frozen=True)
 class DataFile:
-    """A data file, and the options that settle what it leaves unclear."""
+    """A data file, and the options that settle what it leaves unclear.
+
+    `groupings` are the columns that are known to say which rows belong together.
+    """
 
     path: Path
     encoding: str | None = None
@@ -52,9 +55,12 @@ class DataFile:
     sheet: str | None = None
     date_format: str | None = None
     text: tuple[str, ...] = ()
+    groupings: tuple[str, ...] = ()
 
 
-def read_table(file: DataFile) -> tuple[pd.DataFrame, list[str]]:
+def read_table(
+    file: DataFile, by: Sequence[str] = ()
+) -> tuple[pd.DataFrame, list[str], pd.DataFrame]:
     """Read a CSV, TSV, Parquet or xlsx file.
 
     Returns
@@ -63,32 +69,48 @@ def read_table(file: DataFile) -> tuple[pd.DataFrame, list[str]]:
         Its rows are numbered from 0.
     notes : list of str
         What was skipped or assumed, for the user to check.
+    labels : pandas.DataFrame
+        The columns `by` as the file spells them, with only empty cells missing.
     """
     try:
-        frame, notes = _read(file)
+        frame, notes, cells = _read(file)
         if frame.empty:
             raise BayesCVError("It has no rows of data.")
     except OSError as error:
         raise BayesCVError(f"Cannot read {file.path}: {error.strerror or error}.") from None
     except BayesCVError as error:
         raise BayesCVError(f"Cannot read {file.path}. {error}") from None
-    return frame.reset_index(drop=True), notes
+    columns = [find_column(frame, name) for name in by]
+    labels = pd.DataFrame({name: _labels(cells[name]) for name in columns}, frame.index)
+    return frame.reset_index(drop=True), notes, labels.reset_index(drop=True)
 
 
-def _read(file: DataFile) -> tuple[pd.DataFrame, list[str]]:
+def _read(file: DataFile) -> tuple[pd.DataFrame, list[str], pd.DataFrame]:
+    """Return the table, the notes, and the cells as the file has them."""
     suffix = file.path.suffix.lower()
     if suffix in _UNSUPPORTED:
         raise BayesCVError(f"{suffix} files are not read. Save it as CSV, Parquet or xlsx.")
     if suffix in (".parquet", ".pq"):
-        return _parquet(file.path), []
+        frame = _parquet(file.path)
+        return frame, [], frame
     if suffix in (".xlsx", ".xlsm"):
         lines, delimiter, dtype = _sheet_lines(file), ",", "object"
     else:
         text, delimiter = _text_and_delimiter(file)
         lines, dtype = _split(text, delimiter), "string"
     cells, skipped = _table(lines, file.header, dtype)
-    frame, assumed = typed(cells, delimiter, file.decimal, file.date_format, file.text)
-    return frame, skipped + assumed
+    frame, assumed = typed(
+        cells, delimiter, file.decimal, file.date_format, file.text, file.groupings
+    )
+    return frame, skipped + assumed, cells
+
+
+def _labels(cells: pd.Series) -> pd.Series:
+    """Spell the cells that are not empty. A stored 3.0 is 3, and a stored day has no midnight."""
+    text = as_written(cells.dropna())
+    if is_float_dtype(cells):
+        return text.str.removesuffix(".0")
+    return text if cells.dtype == "string" else text.str.removesuffix(" 00:00:00")
 
 
 def _parquet(path: Path) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from itertools import combinations, product
 import numpy as np
 import pandas as pd
 
-from bayescv.errors import BayesCVError, listing
+from bayescv.errors import BayesCVError, listing, named_rows
 from bayescv.records import Observed, Plan, Record, is_positional
 
 # Transforms of a response that are recognised, in order to show the fix: the transform, its inverse
@@ -44,7 +44,7 @@ def check_comparable(observed: Mapping[str, Observed], *, by_log_score: bool = T
     if not by_log_score:
         checks.remove(_measure)
     # The yardstick may lack a row that two others have, or hide what they show.
-    is_plain = observed[first].columns is None and _has_response(observed[first]).all()
+    is_plain = observed[first].columns is None and has_response(observed[first]).all()
     others = [name for name in observed if name != first]
     for one, other in [*product([first], others), *([] if is_plain else combinations(others, 2))]:
         a, b = _with_classes_matched(*_on_shared_rows(observed[one], observed[other]))
@@ -54,13 +54,14 @@ def check_comparable(observed: Mapping[str, Observed], *, by_log_score: bool = T
                 raise BayesCVError(f"Models {one!r} and {other!r} {problem}")
 
 
-def _has_response(data: Observed) -> np.ndarray:
+def has_response(data: Observed) -> np.ndarray:
+    """Return the mask of the rows that a model explains."""
     return (data.masses < 0) | ~np.isnan(data.values).all(axis=1)
 
 
 def _on_shared_rows(a: Observed, b: Observed) -> tuple[Observed, Observed]:
     """Blank in each model the rows that the other lacks."""
-    if len(a.labels) != len(b.labels) or (shared := _has_response(a) & _has_response(b)).all():
+    if len(a.labels) != len(b.labels) or (shared := has_response(a) & has_response(b)).all():
         return a, b
     first, second = (
         replace(
@@ -76,11 +77,12 @@ def _on_shared_rows(a: Observed, b: Observed) -> tuple[Observed, Observed]:
 def check_rows_scored(observed: Mapping[str, Observed], plan: Plan) -> None:
     """Check that every model has a response in each row that a design scores."""
     for name, data in observed.items():
-        if (absent := plan.is_scored & ~_has_response(data)).any():
+        if (absent := plan.is_scored & ~has_response(data)).any():
             raise BayesCVError(
-                f"The models were fitted to different observations ({name!r} has no response in "
-                f"{_named(data.labels[absent])}), and the design scores those rows. Drop them "
-                "before building any model, or mark them missing in all."
+                f"The models were fitted to different observations: {name!r} leaves out "
+                f"{named_rows(data.labels[absent])}, which the design scores. A response or a "
+                "predictor may be missing there. Drop such rows before building any model, or "
+                "mark their response missing in all."
             )
 
 
@@ -88,7 +90,7 @@ def has_same_measure(observed: Sequence[Observed]) -> bool:
     """Say whether models agree on which rows have a probability, and which a density."""
     highest = np.max([data.masses for data in observed], axis=0, initial=-1)
     return all(
-        ((data.masses < 0) | (data.masses == highest))[_has_response(data)].all()
+        ((data.masses < 0) | (data.masses == highest))[has_response(data)].all()
         for data in observed
     )
 
@@ -190,11 +192,7 @@ class _Side:
 
 
 def _rows(a: _Side, b: _Side, mask: np.ndarray) -> str:
-    return _named((b if is_positional(a.labels) else a).labels[mask])
-
-
-def _named(labels: pd.Index) -> str:
-    return f"{'row' if len(labels) == 1 else 'rows'} {listing(labels)}"
+    return named_rows((b if is_positional(a.labels) else a).labels[mask])
 
 
 def _close(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -253,7 +251,7 @@ def _length(a: _Side, b: _Side) -> str | None:
     problem = f"were fitted to different observations ({len(a.labels):,} and {len(b.labels):,} rows"
     if (lacking := _lacking(short, long)) is not None:
         return (
-            f"{problem}; {short.name!r} lacks {_named(lacking)}). Drop incomplete rows before "
+            f"{problem}; {short.name!r} lacks {named_rows(lacking)}). Drop incomplete rows before "
             "building either model."
         )
     return (

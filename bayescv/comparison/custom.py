@@ -36,6 +36,20 @@ class CustomLoss(Loss):
         The range of a numeric action. Default: that of each predictive distribution.
     response : str, optional
         The response to judge, when several are scored.
+
+    Notes
+    -----
+    With neither ``actions`` nor ``bounds``, the action for a continuous response is any number
+    between the 0.1% and 99.9% predictive quantiles. So it is for a count, binary or ordinal
+    response if the loss changes smoothly with the action, as ``(y - a)**2`` does. Otherwise, as
+    for ``y != a``, the actions are whole numbers. For a nominal response they are the class codes.
+
+    The search scans 25 actions and refines the best, so it can miss a narrow second minimum. It
+    does not see beyond the stored quantiles, so a loss that is ruled by rarer outcomes gets too
+    bold an action. A loss whose best action is the mean uses the stored mean.
+
+    A function that raises an error or returns NaN is reported with the row and its arguments. An
+    infinite loss stays in the sum, and the model ranks last.
     """
 
     function: Callable[[Any, Any], Any]

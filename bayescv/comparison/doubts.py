@@ -18,11 +18,11 @@ from bayescv.comparison.uncertainty import clusters, independent_units
 
 # Under 4 nats, or with under 100 units, Sivula et al. find the standard error too small.
 SMALL_NATS = 4.0
-_MANY_UNITS = 100
+MANY_UNITS = 100
 # For normal errors, 4 nats is 5 to 6 standard deviations of one squared or absolute loss.
 _SMALL_DEVIATIONS = 5.0
 # With fewer units, a kind of unit that is a quarter of the population may well be missing.
-_FEWEST_UNITS = 10
+FEWEST_UNITS = 10
 # With fewer candidates, luck gives the best of them under one standard error.
 _MANY_CANDIDATES = 5
 
@@ -52,7 +52,7 @@ def about_lead(ranking: Ranking, rival: str) -> list[Doubt]:
     if not np.isfinite(lead.total):
         return [] if is_reliable else [Doubt.UNRELIABLE]
     n_units, n_models = units_that_differ(ranking, lead), len(ranking.names)
-    is_few = n_units < _MANY_UNITS
+    is_few = n_units < MANY_UNITS
     usual = ranking.covariance.critical_value(0.95)
     strict = stdtrit(min(ranking.covariance.df, n_units - 1), 0.995) if is_few else usual
     luck = stdtrit(ranking.covariance.df, 1 - 0.5 / n_models)
@@ -68,12 +68,12 @@ def about_lead(ranking: Ranking, rival: str) -> list[Doubt]:
         Doubt.MONTE_CARLO: lead.total < 2 * lead.mcse
         or usual * lead.se < lead.total <= usual * both_errors,
         Doubt.LUCK: n_models >= _MANY_CANDIDATES and lead.total <= luck * lead.se,
-        Doubt.TOO_FEW: n_units < _FEWEST_UNITS,
+        Doubt.TOO_FEW: n_units < FEWEST_UNITS,
         # The few units on which the models differ may by chance lack the costly outcome.
         Doubt.FRAGILE: is_few
         and mostly_tied
         and lead.total - swing <= strict * np.hypot(both_errors, swing),
-        Doubt.FEW: is_few and n_units >= _FEWEST_UNITS and lead.total <= strict * both_errors,
+        Doubt.FEW: is_few and n_units >= FEWEST_UNITS and lead.total <= strict * both_errors,
     }
     return [doubt for doubt, holds in found.items() if holds]
 

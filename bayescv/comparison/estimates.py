@@ -14,6 +14,10 @@ from bayescv.records import Record
 class MeanLoss(float):
     """A mean loss. It is a float, so it can be compared, formatted and plotted as it is.
 
+    The training log loss is that of one row times the mean number of rows in a unit, which puts it
+    on the held-out scale. For a marginal Gaussian process, training losses condition each row on
+    all the others, since the model does not separate the function from the noise.
+
     Attributes
     ----------
     loss : Loss
@@ -76,7 +80,7 @@ class ExpectedLoss(MeanLoss):
 
     @property
     def by_fold(self) -> pd.Series:
-        """The mean loss in each fold."""
+        """The mean loss in each fold. The log loss of a unit is its average over any repeats."""
         return self._by_fold.copy()
 
     @property

@@ -6,6 +6,7 @@ Müller and Watson (2022), Spatial correlation robust inference, Econometrica 90
 """
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -34,25 +35,48 @@ def unit_points(plan: Plan) -> np.ndarray:
     return centres(plan.sites.points[units.values], units.owners)
 
 
-def slowest_waves(points: np.ndarray, most: int) -> np.ndarray:
-    """Return orthonormal patterns over the points, each with mean 0, of shape (points, waves).
+class Waves(NamedTuple):
+    """Patterns over some points, whose mean square amplitude estimates a long-run variance.
 
-    They are the leading principal components of a field whose correlation falls to 1 / e at the
-    median distance. There are fewer than ``most`` only if the points are at too few places.
+    Attributes
+    ----------
+    patterns : ndarray, shape (points, waves)
+        Orthonormal, each with mean 0, and the slowest first.
+    weights : ndarray, shape (waves,)
+        The share of each in that mean.
+    """
+
+    patterns: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def df(self) -> int:
+        """The degrees of freedom of the weighted mean (Satterthwaite's), to a whole number."""
+        return round(1 / np.sum(self.weights**2)) if len(self.weights) else 0
+
+
+def slowest_waves(points: np.ndarray, most: int) -> Waves:
+    """Return the leading principal components of a smooth field, weighted by their sds in it.
+
+    The field's correlation falls to 1 / e at the median distance. The slower a wave is, the more it
+    varies as a total does, so it counts for more. Where the sites crowd into a few places, or lie
+    along a line, a few waves take most of the weight, and the degrees of freedom fall. There are
+    fewer than ``most`` only if the points are at too few places.
     """
     landmarks = points[np.lexsort(points.T)]  # Sorted, so that the order of rows changes nothing.
     if len(points) > _LANDMARKS:
         landmarks = np.random.default_rng(0).choice(landmarks, _LANDMARKS, replace=False)
     distances = cdist(landmarks, landmarks)
     if not distances.any():
-        return np.empty((len(points), 0))
+        return Waves(np.empty((len(points), 0)), np.empty(0))
     reach = np.median(distances[distances > 0])
     correlations = np.exp(-distances / reach)
     correlations -= correlations.mean(axis=0)
     correlations -= correlations.mean(axis=1, keepdims=True)
     variances, components = np.linalg.eigh(correlations)
-    components = components[:, variances > 1e-9 * variances[-1]][:, -most:]
+    leading = np.flatnonzero(variances > 1e-9 * variances[-1])[::-1][:most]
+    components, sds = components[:, leading], np.sqrt(variances[leading])
     # A component's value at any site is a weighted sum of the site's correlations (Nyström).
     chunks = np.split(points, range(_CHUNK, len(points), _CHUNK))
     waves = np.vstack([np.exp(-cdist(chunk, landmarks) / reach) @ components for chunk in chunks])
-    return np.linalg.qr(waves - waves.mean(axis=0)).Q
+    return Waves(np.linalg.qr(waves - waves.mean(axis=0)).Q, sds / sds.sum())

@@ -26,6 +26,10 @@ class SurvivalBrier(Loss):
     others are weighted by the inverse of the Kaplan-Meier chance of being uncensored for as long
     as they were, which assumes that censoring does not depend on the predictors or the event time.
 
+    That chance is estimated from all the scored rows together, and the standard error takes it as
+    known. An event that ties with a censoring time counts as coming first. Left-censored rows are
+    refused, unless their limits come before the horizon and before any right-censored time.
+
     Parameters
     ----------
     time : float

@@ -18,7 +18,7 @@ import numpy as np
 from scipy.fft import dct
 from scipy.special import stdtrit
 
-from bayescv.comparison.space import is_spatial, slowest_waves, unit_points
+from bayescv.comparison.space import Waves, is_spatial, slowest_waves, unit_points
 from bayescv.records import Plan
 from bayescv.records.sites import centres, compact_blocks
 
@@ -28,7 +28,8 @@ _DRAWS = 20_000
 # for 20 scores with correlation 0.5, a 95% interval covers about 90% with six, and 84% with ten.
 _FEWEST_COSINES = 6
 # More sites in one region do not shorten the range of their correlation, so this does not grow.
-_SPATIAL_WAVES = 6
+# Nine give about 7 degrees of freedom. More let through false alarms where the sites are crowded.
+_SPATIAL_WAVES = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,46 +127,43 @@ def sampling_covariance(plan: Plan, totals: Sequence[np.ndarray], counts: np.nda
             residuals[:, j] = np.bincount(cluster, centred)[present]
     # The slowest waves vary as the sum does, whatever the correlation between neighbours.
     if is_spatial(plan):
-        amplitudes = _spatial_waves(plan, present.tobytes()).T @ residuals
-        ratios = np.full(len(amplitudes), n * (1 + _hidden_share(plan)))
+        waves = _spatial_waves(plan, present.tobytes())
+        amplitudes, df = waves.patterns.T @ residuals, waves.df
+        weights = n * (1 + _hidden_share(plan)) * waves.weights
     elif plan.predicts == "future":
         ratios = _variance_ratios(n, plan.overlap)
-        amplitudes = dct(residuals, axis=0, norm="ortho")[1 : len(ratios) + 1]
+        df, weights = len(ratios), ratios / len(ratios)
+        amplitudes = dct(residuals, axis=0, norm="ortho")[1 : df + 1]
     else:
         residuals *= np.sqrt(n / (n - 1))
         return Covariance(residuals, n - 1)
-    if not (df := len(amplitudes)):
-        return unknown
-    return Covariance(amplitudes * np.sqrt(ratios / df)[:, None], df)
+    return Covariance(amplitudes * np.sqrt(weights)[:, None], df) if df else unknown
 
 
 @lru_cache(maxsize=4)
-def _spatial_waves(plan: Plan, present: bytes) -> np.ndarray:
+def _spatial_waves(plan: Plan, present: bytes) -> Waves:
     """Return the slowest waves over some clusters, whose mask is given as bytes to be cached."""
     points = centres(unit_points(plan), clusters(plan))[np.frombuffer(present, bool)]
     return slowest_waves(points, min(_SPATIAL_WAVES, max(len(points) // 3, 1)))
 
 
 def _hidden_share(plan: Plan) -> float:
-    """Return the share of the rows that a unit's fit lacks, beyond an average fold's test rows.
+    """Return the average share of the rows that a unit's fit lacks.
 
-    Wide buffers and outsize blocks hide much of the map from each fit. Its errors then reach across
-    the map, so part of them is common to all the units, and no wave can show it. The variance is
-    raised by this share. That rule comes from simulation: where buffers hide 45% of the sites, it
-    takes the rate at which a 95% interval misses from about 13% to 7%.
+    A unit's score covaries with those of the rows hidden with it, whose fits err as its own does.
+    So about this share of the variance is common to all the units, and no wave can show it. The
+    variance is raised by that share, which corrects this to first order. In simulations, dividing
+    by one minus the share cost more power than it saved false alarms.
     """
-    n_rows, tested = plan.usable.sum(), len(plan.scored.values) / plan.n_folds
-    hidden = n_rows - plan.train_sizes[plan.fold]
-    # Without coordinates a crowd of rows shrinks to one place, so crowded units count for more.
-    typical = np.average(hidden, weights=None if plan.sites else hidden)
-    return float(max(typical - tested, 0) / n_rows)
+    return float(1 - plan.train_sizes[plan.fold].mean() / plan.usable.sum())
 
 
 def regions(plan: Plan) -> np.ndarray:
     """Deal a spatial plan's units into as many regions as its errors treat as independent."""
     cluster = clusters(plan)
     points = centres(unit_points(plan), cluster)
-    return compact_blocks(points, _SPATIAL_WAVES + 1, np.random.RandomState(0))[cluster]
+    df = _spatial_waves(plan, np.ones(len(points), bool).tobytes()).df
+    return compact_blocks(points, df + 1, np.random.RandomState(0))[cluster]
 
 
 def with_dependence(

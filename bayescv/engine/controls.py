@@ -12,59 +12,40 @@ And no two parts learn from each other, so their errors are uncorrelated, as bat
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
-from bayescv.engine.monte_carlo import N_BATCHES, Batched, evenly_spread, variance
+from bayescv.engine.monte_carlo import (
+    DRAWS_PER_REGRESSOR,
+    N_BATCHES,
+    NEGLIGIBLE,
+    Batched,
+    evenly_spread,
+    variance,
+)
 from bayescv.engine.protocol import MAX_CELLS, Target, Terms
 from bayescv.records import Ragged
 
 _PARTS = 5
-# A regression with this many draws for each control adds 5% to the variance that it leaves.
-_DRAWS_PER_CONTROL = 20
 # The chance that sound controls fail the test of their means. It must be tiny, since those are the
 # very draws whose plain average is furthest out.
 _FALSE_ALARM = 1e-4
 # Jumps are looked for on so many segments between draws, with as many nodes on each.
 _SEGMENTS = 24
-# Nats on an average segment. A smooth density leaves far less unexplained; one with kinks may not.
-_MAX_JUMP = 0.02
 
 
-@dataclass(frozen=True, eq=False)
-class Controls:
-    """The controls at each draw, and the regressions on them.
-
-    Attributes
-    ----------
-    values : Batched, shape (draws, controls)
-    solvers : list of ndarray, shape (controls, draws)
-        For each part, the matrix that turns values at the draws into regression coefficients.
-    """
-
-    values: Batched
-    solvers: list[np.ndarray]
-
-    def explained(self, influence: np.ndarray) -> np.ndarray:
-        """Return what the controls explain of each column, summed by batch: (columns, batches).
-
-        ``influence`` has the shape (draws, columns), and is each draw's effect on an estimate.
-        """
-        sums = np.add.reduceat(self.values.values, self.values.edges[:-1])
-        by_part = zip(np.split(sums, _PARTS), self.solvers, strict=True)
-        return ((np.vstack([own @ solver for own, solver in by_part])) @ influence).T
-
-
-def find_controls(terms: Terms, target: Target, units: Ragged, draws: Batched) -> Controls | None:
+def find_controls(terms: Terms, target: Target, units: Ragged, draws: Batched) -> np.ndarray | None:
     """Make controls for estimates that vary as the units' log-likelihood does, if they are valid.
+
+    Return a matrix of shape (batches, draws). Applied to each draw's effect on an estimate, it
+    gives what the controls explain of that estimate in each batch.
 
     The identity needs a density that has no jumps, and that vanishes at its edges. Both are tested
     directly, and then the mean of each control is tested too.
     """
     points = draws.values
-    most = min(2 * len(points) // _DRAWS_PER_CONTROL, MAX_CELLS // len(points)) // _PARTS
+    most = min(2 * len(points) // DRAWS_PER_REGRESSOR, MAX_CELLS // len(points)) // _PARTS
     if not (most and points.size and _is_smooth(terms, target, points)):
         return None
     slopes = terms.gradient(points, target)
@@ -85,11 +66,12 @@ def find_controls(terms: Terms, target: Target, units: Ragged, draws: Batched) -
     batched = Batched(values / values.std(axis=0), draws.edges)
     if not values.size or not _average_zero(batched):
         return None
-    solvers = [np.zeros(values.T.shape) for _ in parts]
-    for solver, other in zip(solvers, teachers, strict=True):
+    sums = np.add.reduceat(batched.values, draws.edges[:-1])
+    explains = np.zeros((_PARTS, N_BATCHES // _PARTS, len(points)))
+    for rows, own, other in zip(explains, np.split(sums, _PARTS), teachers, strict=True):
         taught = batched.values[other]
-        solver[:, other] = np.linalg.pinv(taught - taught.mean(axis=0), rcond=1e-6)
-    return Controls(batched, solvers)
+        rows[:, other] = own @ np.linalg.pinv(taught - taught.mean(axis=0), rcond=1e-6)
+    return np.concatenate(explains)
 
 
 def _controls(
@@ -139,7 +121,8 @@ def _is_smooth(terms: Terms, target: Target, points: np.ndarray) -> bool:
     slopes = terms.gradient(np.concatenate(on_the_way), target).reshape(on_the_way.shape)
     climbed = np.einsum("n,nsp,sp->s", weights / 2, slopes, ends - starts)
     rise = _log_density(terms, target, ends) - _log_density(terms, target, starts)
-    return bool(np.abs(rise - climbed).mean() <= _MAX_JUMP)
+    # A smooth density leaves far less than this unexplained. One with kinks may not.
+    return bool(np.abs(rise - climbed).mean() <= NEGLIGIBLE)
 
 
 def _log_density(terms: Terms, target: Target, points: np.ndarray) -> np.ndarray:

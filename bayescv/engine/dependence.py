@@ -16,7 +16,7 @@ from bayescv.engine.estimators.importance import normal_leverage
 from bayescv.engine.fits.full import FullFit
 from bayescv.engine.monte_carlo import evenly_spread
 from bayescv.engine.problem import Problem
-from bayescv.engine.protocol import Densities, Model, Target, evaluate_in_chunks
+from bayescv.engine.protocol import MAX_CELLS, Densities, Model, Target, evaluate_in_chunks
 from bayescv.records import Ragged
 from bayescv.records.dependence import as_sketch, pooling, reciprocity
 
@@ -46,7 +46,7 @@ def sketch_dependence(problem: Problem, full: FullFit) -> np.ndarray | None:
     if is_joint:
         for half, members in zip(halves, np.array_split(draws, 2), strict=True):
             centre = np.quantile(members, [0.5], axis=0, method="nearest")
-            half += _given_parameters(model, centre, target, units, pools)
+            half += given_parameters(model, centre, target, units, pools)
     return as_sketch(*halves)
 
 
@@ -90,19 +90,55 @@ def _is_joint(model: Model, draw: np.ndarray, target: Target, units: Ragged) -> 
     return not np.allclose(scores[0], scores[1], rtol=0, atol=1e-6)
 
 
-def _given_parameters(
+def given_parameters(
     model: Model, draw: np.ndarray, target: Target, units: Ragged, pools: sparse.csc_array
 ) -> np.ndarray:
     """Return the dependence between pools that remains at one value of the parameters.
 
-    A marginal Gaussian process has it, since it predicts each row from the others directly.
+    A marginal Gaussian process has it, since it predicts each row from the others directly. It is
+    measured between *sides*, which are the units of one pool that have the same sign.
     """
-    scores = model.evaluate(draw, target, units).scores[0]
-    dependence = np.zeros((pools.shape[0],) * 2)
-    for pool, signs in enumerate(pools.toarray()):
-        others = np.flatnonzero(signs == 0)
-        for sign in np.unique(signs[signs != 0]):
-            reduced = target.without(units.take(np.flatnonzero(signs == sign)))
-            moved = scores[others] - model.evaluate(draw, reduced, units.take(others)).scores[0]
-            dependence[pool] += sign * (pools[:, others] @ moved)
-    return (dependence + dependence.T) / 2
+    entries = pools.tocoo()
+    (pool, sign), side = np.unique([entries.row, entries.data], axis=1, return_inverse=True)
+    side_of_unit = side[np.argsort(entries.col)]
+    measure = _by_removal if model.has_dear_predictions else _by_pairs
+    between = measure(model, draw, target, units, side_of_unit)
+    signs = sign * (pool == np.arange(pools.shape[0])[:, None])
+    return signs @ (between + between.T) / 2 @ signs.T
+
+
+def _by_pairs(
+    model: Model, draw: np.ndarray, target: Target, units: Ragged, side_of_unit: np.ndarray
+) -> np.ndarray:
+    """Score each two sides apart and together, so that one matrix inverse serves them all.
+
+    Without B, the score of A is that of both together less that of B.
+    """
+    n = side_of_unit.max() + 1
+    grouped = Ragged.grouping(side_of_unit[units.owners], n)
+    sides = Ragged(units.values[grouped.values], grouped.offsets)
+    apart, between = model.evaluate(draw, target, sides).scores[0], np.zeros((n, n))
+    pairs = np.column_stack(np.triu_indices(n, 1))
+    # Each pair has a covariance matrix of its own.
+    chunk = np.cumsum(sides.sizes[pairs].sum(axis=1) ** 2) // MAX_CELLS
+    for some in np.split(pairs, np.flatnonzero(np.diff(chunk)) + 1):
+        both = sides.take(some.ravel())
+        together = model.evaluate(draw, target, Ragged(both.values, both.offsets[::2])).scores[0]
+        between[*some.T] = apart[some].sum(axis=1) - together
+    return between + between.T
+
+
+def _by_removal(
+    model: Model, draw: np.ndarray, target: Target, units: Ragged, side_of_unit: np.ndarray
+) -> np.ndarray:
+    """Score the units without each side in turn, where each pair would need its own integral."""
+    scores, n = model.evaluate(draw, target, units).scores[0], side_of_unit.max() + 1
+    between = np.zeros((n, n))
+    for side in range(n):
+        own, others = (
+            np.flatnonzero(mask) for mask in (side_of_unit == side, side_of_unit != side)
+        )
+        reduced = target.without(units.take(own))
+        moved = scores[others] - model.evaluate(draw, reduced, units.take(others)).scores[0]
+        between[side] = np.bincount(side_of_unit[others], moved, n)
+    return between

@@ -7,6 +7,7 @@ or of its gradient, and never in seconds, so that a seed fixes the numbers.
 
 import heapq
 from collections.abc import Mapping
+from math import inf
 
 from bayescv.engine.estimates import Estimates
 from bayescv.engine.monte_carlo import Simulation
@@ -15,7 +16,7 @@ from bayescv.engine.options import Options
 # All the steps together may raise the cost by this factor, which leaves about a sixth of the error.
 _BUDGET = 32
 # A small problem may always spend this many evaluations, since they take only seconds.
-_LEAST_BUDGET = 20_000_000
+LEAST_BUDGET = 20_000_000
 
 SPARE = 0.25
 """The share of the cost so far that may go on removing bias which the tolerance would allow."""
@@ -25,8 +26,10 @@ class Budget:
     """Chooses the steps of each round, given the evaluations that the first round took."""
 
     def __init__(self, options: Options, spent: float) -> None:
-        self._options, self._limit = options, max(_BUDGET * spent, _LEAST_BUDGET)
+        self._options, self._limit = options, max(_BUDGET * spent, LEAST_BUDGET)
         self._has_spare = True
+        # What may be spent in all while the error is small enough: twice the cost of getting there.
+        self._limit_once_enough = inf
 
     def next_steps(self, estimates: Estimates, spent: float) -> dict[Simulation, int]:
         """Return the simulations to advance, and how often each is to halve its error."""
@@ -35,15 +38,17 @@ class Budget:
         # More draws of the sound fits cannot make up for the error of a failed one.
         failed = sum(estimates.by_simulation[fit] for fit in estimates.failed_fits)
         error = estimates.mcse**2 - failed
-        if error > enough**2 or any(required.values()):
+        left = self._limit - spent
+        if error > enough**2:
             aim = enough
-        elif aim < enough:  # By default, more precision may now at most double the cost.
-            self._limit = min(self._limit, 2 * spent)
+        elif aim < enough:
+            self._limit_once_enough = min(self._limit_once_enough, 2 * spent)
+            left = min(left, self._limit_once_enough - spent)
 
         # Where some error cannot be removed, the rest is still left half of the allowance.
         removable = {each: v for each, v in estimates.removable.items() if each.room}
         excess = min(error - aim**2, sum(removable.values()) - aim**2 / 2)
-        if steps := choose_steps(removable, required, excess, self._limit - spent):
+        if steps := choose_steps(removable, required, excess, left):
             return steps
 
         # Random errors cancel in a comparison's interval, and bias need not. So where it is the
@@ -51,7 +56,7 @@ class Budget:
         if self._has_spare and (excess := 2 * estimates.bias**2 - error) > 0:
             self._has_spare = False
             biases = {each: v for each, v in estimates.removable_bias.items() if each.room}
-            return choose_steps(biases, {}, excess, min(SPARE * spent, self._limit - spent))
+            return choose_steps(biases, {}, excess, min(SPARE * spent, left))
         return {}
 
     def _for_units(self, estimates: Estimates) -> dict[Simulation, int]:
@@ -101,8 +106,12 @@ def choose_steps(
             break
         if cost > budget:
             continue
+        if chosen[each] == each.room:
+            # The best step must wait for the next round, and may then make dearer ones needless.
+            if is_optional:
+                break
+            continue
         chosen[each] += 1
         budget, excess = budget - cost, excess - gain
-        if chosen[each] < each.room:
-            heapq.heappush(queue, step(position))
+        heapq.heappush(queue, step(position))
     return {each: count for each, count in chosen.items() if count}

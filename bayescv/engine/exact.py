@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
+from bayescv.engine.monte_carlo import FIRST_DRAWS
 from bayescv.engine.protocol import Forecast
 from bayescv.records import quantile_levels
 
@@ -29,13 +30,13 @@ FAMILIES = frozenset(_CDFS)
 LIFETIMES = frozenset({"lognormal", "exponential", "weibull", "gamma"})
 """The families whose quantiles are made exact too, as are those of any censored response."""
 
-# The most values of a distribution function to average, over all the rows, for PIT values and for
-# each knot of a survival curve. More rows leave less doubt about the parameters, so fewer draws do.
-_CELLS_FOR_PIT, _CELLS_FOR_KNOT, _FEWEST_DRAWS = 500_000, 300_000, 100
+# The most values of a distribution function to average, over all the rows, for PIT values or for a
+# knot of a survival curve. More rows leave less doubt about the parameters, so fewer draws do.
+_CELLS = 400_000
 # Interpolating between these is good to 0.003 in probability for the families above.
 _KNOTS = 17
 # Single precision would round a PIT value nearer to 1 than this to 1.
-_LAST_BELOW_ONE = 1 - 2.0**-24
+_LAST_BELOW_ONE = float(np.nextafter(np.float32(1), np.float32(0)))
 
 
 def cdf(forecast: Forecast, values: np.ndarray | float, draws: np.ndarray, at: slice) -> np.ndarray:
@@ -60,10 +61,10 @@ class Mixture:
     def __init__(self, forecast: Forecast, at: slice, weights: np.ndarray, n_values: int) -> None:
         self._forecast, self._at, self._weights, self._n_values = forecast, at, weights, n_values
 
-    def _cdf(self, values: np.ndarray, cells: int) -> np.ndarray:
+    def _cdf(self, values: np.ndarray) -> np.ndarray:
         # The choice is random, since the draws of an integral come in a repeating pattern.
         order = np.random.default_rng(0).permutation(len(self._weights))
-        draws = np.sort(order[: max(cells // self._n_values, _FEWEST_DRAWS)])
+        draws = np.sort(order[: max(_CELLS // self._n_values, FIRST_DRAWS)])
         weights = self._weights[draws]
         with np.errstate(all="ignore"):
             return (weights * cdf(self._forecast, values, draws, self._at)).sum(0) / weights.sum(0)
@@ -71,8 +72,8 @@ class Mixture:
     def pit(self, simulated: np.ndarray, *, is_count: bool) -> np.ndarray:
         """Return P(Y < y) and P(Y <= y). The simulated ones stay where either is unknown."""
         y = self._forecast.y[self._at]
-        high = self._cdf(y, _CELLS_FOR_PIT)
-        low = self._cdf(y - 1, _CELLS_FOR_PIT) if is_count else high
+        high = self._cdf(y)
+        low = self._cdf(y - 1) if is_count else high
         exact = np.column_stack([np.minimum(low, _LAST_BELOW_ONE), np.maximum(high, 1e-30)])
         if not is_count:
             exact = np.clip(exact, 1e-30, _LAST_BELOW_ONE)
@@ -86,7 +87,7 @@ class Mixture:
         n_levels = simulated.shape[1] - 1
         wanted = special.ndtri(np.append(0.5, quantile_levels(n_levels)))
         knots = simulated[:, np.unique(np.linspace(1, n_levels, _KNOTS).round().astype(int))]
-        scores = special.ndtri([self._cdf(each, _CELLS_FOR_KNOT) for each in knots.T]).T
+        scores = special.ndtri([self._cdf(each) for each in knots.T]).T
         is_lifetime, exact = self._forecast.family in LIFETIMES, simulated.copy()
         with np.errstate(all="ignore"):
             knots = np.log(knots) if is_lifetime else knots

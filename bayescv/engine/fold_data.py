@@ -7,6 +7,7 @@ quadratic in the parameters. Then a few evaluations give it at every draw, and o
 
 import numpy as np
 
+from bayescv.engine.monte_carlo import NEGLIGIBLE
 from bayescv.engine.protocol import NO_UNITS, Densities, Model, Target
 from bayescv.records import Ragged
 
@@ -14,8 +15,6 @@ from bayescv.records import Ragged
 _CHEAP = 1_000_000
 # Draws at which the quadratic is confirmed: so many at random, and as many of the outermost.
 _CONFIRMING = 16
-# Nats. What the quadratics' errors, which are independent between units, may come to in a total.
-_ERROR = 0.02
 
 
 def under_fold_data(
@@ -47,8 +46,7 @@ def _evaluated(
 ) -> np.ndarray:
     before = before or model.evaluate(draws, full, NO_UNITS)
     after = model.evaluate(draws, fold, unit)
-    log_weights = (after.prior - before.prior) + (after.known - before.known)
-    return np.column_stack([after.scores, log_weights])
+    return np.column_stack([after.scores, after.log_weights_from(before)])
 
 
 def _by_quadratic(
@@ -74,4 +72,5 @@ def _by_quadratic(
     products = (z[first] * z[second]).T
     extended = products @ np.linalg.lstsq(products[chosen[:n_fitted]], values[:n_fitted])[0]
     errors = extended[chosen[n_fitted:]] - values[n_fitted:]
-    return extended if np.mean(errors**2) * model.n_values <= _ERROR**2 else None
+    # The errors are independent between units, so their squares add up in the total.
+    return extended if np.mean(errors**2) * model.n_values <= NEGLIGIBLE**2 else None

@@ -78,7 +78,7 @@ def run_folds(
                 _announce(new_fits, full, workers, is_asked_for=method.refits_everything)
                 fits += new_fits
                 simulations |= dict.fromkeys(proposed)
-                _advance(dict.fromkeys(proposed, 0), workers)
+                advance(dict.fromkeys(proposed, 0), workers)
             found = estimator.score(waiting)
             scored = [each.scorings for each in found]
             served[estimator] = np.concatenate(scored) if found else np.empty(0, int)
@@ -92,7 +92,7 @@ def run_folds(
         budget = budget or Budget(options, spent)
         if is_futile or not (steps := budget.next_steps(estimates, spent)):
             break
-        _advance(steps, workers)
+        advance(steps, workers)
 
     in_sample = assess_in_sample(problem, full, workers.cores)
     predicting = estimators if options.predicts else []
@@ -102,7 +102,7 @@ def run_folds(
     return replace(record, run=replace(record.run, seconds=time.perf_counter() - began)), full
 
 
-def _advance(doublings: Mapping[Simulation, int], workers: Workers) -> None:
+def advance(doublings: Mapping[Simulation, int], workers: Workers) -> None:
     """Run the next tasks of some simulations, and give each its outcomes."""
     jobs = [(each, make) for each, count in doublings.items() for make in each.tasks(count)]
     for (simulation, _), done in zip(jobs, workers.run([make for _, make in jobs]), strict=True):

@@ -9,15 +9,25 @@ and for shared draws.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bayescv.engine.execution.workers import Task
+if TYPE_CHECKING:  # The workers need the options, which need this module.
+    from bayescv.engine.execution.workers import Task
 
 # Enough for an error that is known to about 16%, and few enough that each batch outlasts the
 # autocorrelation of an ordinary chain.
 N_BATCHES = 20
+# Draws for a first look at a quantity. Four from each batch show its variance to within 20%.
+FIRST_DRAWS = 4 * N_BATCHES
+# Random trials by which a property of a model is measured. They would all miss a flaw that shows
+# in a quarter of them once in 100,000 times.
+N_TRIALS = 40
+# A regression with this many draws for each predictor adds 5% to the variance that it leaves.
+DRAWS_PER_REGRESSOR = 20
+# Nats. What any one numerical shortcut may add to a total: the error of the most precise totals.
+NEGLIGIBLE = 0.02
 # Numbers to work on at once: few enough to stay in the processor's cache.
 CACHED_CELLS = 250_000
 
@@ -26,7 +36,7 @@ class Simulation(ABC):
     """Monte Carlo work that can be lengthened, such as the runs of a sampler on one posterior."""
 
     @abstractmethod
-    def tasks(self, doublings: int) -> Sequence[Callable[[], Task]]:
+    def tasks(self, doublings: int) -> Sequence[Callable[[], "Task"]]:
         """Return makers of tasks: for 0, those that it proposed; for k, 2**k times the draws."""
 
     @property

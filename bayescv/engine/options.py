@@ -3,20 +3,21 @@
 import os
 import zlib
 from concurrent.futures import Executor
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from math import inf
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from bayescv.engine.monte_carlo import N_BATCHES
 from bayescv.engine.protocol import ChainSettings, Preconditioner
 from bayescv.errors import BayesCVError, require
 
-# Batch means need a draw in each of their 20 batches.
-_LEAST_DRAWS = 20
 # Nats. An error of half a nat seldom changes a verdict, and one of twice that is still small.
 DEFAULT_TOLERANCE = 0.5
+# Errors add as squares, so a further one of a third of that size raises the total by only 5%.
+MINOR_ERROR = DEFAULT_TOLERANCE / 3
 # The error to aim for in any single score, as a share of the tolerance for the total. At the
 # default it is 0.07 nats, which keeps the worst of a few hundred scores within 0.3.
 _UNIT_SHARE = 1 / 7
@@ -76,7 +77,7 @@ class Sampler:
                 f"Sampler has no option {next(iter(unknown))!r}. Its options are "
                 f"{', '.join(names)}; seed and jobs belong to the call that takes the sampler."
             )
-        _require_count("draws", draws, _LEAST_DRAWS)
+        _require_count("draws", draws, N_BATCHES)  # Each batch needs a draw.
         _require_count("tune", tune, 1)
         _require_count("chains", chains, 1)
         is_rate = isinstance(target_accept, Real) and 0 < target_accept < 1
@@ -89,10 +90,21 @@ class Sampler:
         """Return the settings of the full fit."""
         return self._settings(chains=4, draws=1000, tune=400)
 
-    def short_full_fit(self) -> Shortcut | None:
+    def short_full_fit(self, *, has_dear_scores: bool = False) -> Shortcut | None:
         """Return the chains to try first for the full fit, which the scouts have warmed up."""
         # Four such chains are five doublings of the draws at which a unit is first integrated.
-        return self._shortcut(draws=640, tune=150)
+        # Where scoring a draw costs far more than sampling it, a quarter of that is a better start.
+        return self._shortcut(draws=160 if has_dear_scores else 640, tune=150)
+
+    def screening_fit(self) -> ChainSettings:
+        """Return the settings by which a search screens a model: a quarter of a short full fit.
+
+        A regression's total then has an error of about 0.25 nats.
+        """
+        usual, short = Sampler().full_fit(), Sampler().short_full_fit()
+        assert short is not None
+        chains, draws = usual.chains // 2, short.draws // 2
+        return replace(self.full_fit(), chains=chains, draws=draws, tune=short.tune)
 
     def refit(self, n_folds: int | None) -> tuple[ChainSettings, Shortcut | None]:
         """Return a refit's settings, and the chains to try first.
@@ -159,6 +171,11 @@ class Options:
     def unit_aim(self) -> float:
         """The error to aim for in any single score."""
         return _UNIT_SHARE * self.aim
+
+    @property
+    def evidence_aim(self) -> float:
+        """The error to aim for in a log evidence. By default, four such errors make 0.1 nats."""
+        return self.unit_aim / 3
 
     @property
     def enough(self) -> float:

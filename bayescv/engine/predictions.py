@@ -76,6 +76,16 @@ def thinning(n_draws: int, n_values: int) -> np.ndarray:
     return np.linspace(0, n_draws - 1, count).astype(int)
 
 
+def predicting_draws(model: Model, n_draws: int) -> np.ndarray:
+    """Choose the draws of a fit to predict from.
+
+    If each value takes an integral, that is as many as for 25 times the data, and at most 400.
+    """
+    if model.has_dear_predictions:
+        return thinning(n_draws, 25 * max(model.n_values, 500))
+    return thinning(n_draws, model.n_values)
+
+
 def n_repeats(n_draws: int, n_values: int) -> int:
     """Say how often to draw each response at each parameter draw.
 

@@ -15,6 +15,9 @@ from bayescv.records import Observed, Plan, Ragged
 FULL = -1
 """The fold number of the full fit."""
 
+LARGE_DATA = 20_000
+"""With more observations, a pass over a fit's draws takes seconds, and rival modes are rare."""
+
 
 @dataclass(frozen=True, eq=False)
 class Fold:
@@ -53,6 +56,8 @@ class Problem:
     ----------
     full_target : Target
         The posterior of the full fit.
+    short_full_fit : Shortcut, optional
+        The chains to try first for it.
     scored_rows : Ragged
         The rows of each scoring.
     n_scorings : int
@@ -75,6 +80,9 @@ class Problem:
         self.source, self.model, self.plan = source, source.model, plan
         self.observed, self.options = observed, options
         self.sampler = options.sampler or Sampler()
+        self.short_full_fit = self.sampler.short_full_fit(
+            has_dear_scores=self.model.has_dear_scores
+        )
         self.leaves_one_out = plan.leaves_one_out and plan.n_folds > 1 and source.can_reweight
         # A few folds are in use at any time, and a source may take long to make each.
         self.fold = lru_cache(maxsize=16)(self._fold)

@@ -125,6 +125,10 @@ class Densities:
         """All that leaves the likelihood when a unit is held out."""
         return self.scores if self.withheld is None else self.scores + self.withheld
 
+    def log_weights_from(self, before: Self) -> np.ndarray:
+        """Return the log weights that carry draws to this target from the one of ``before``."""
+        return (self.known - before.known) + (self.prior - before.prior)
+
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
@@ -213,6 +217,14 @@ class Model(Protocol):
     @property
     def n_values(self) -> int:
         """The number of scalar observations, which sets what an evaluation costs."""
+
+    @property
+    def has_dear_scores(self) -> bool:
+        """Whether scoring the training rows costs far more than the density, as integrals do."""
+
+    @property
+    def has_dear_predictions(self) -> bool:
+        """Whether each row's prediction takes an integral."""
 
     @property
     def flat(self) -> np.ndarray:

@@ -12,10 +12,10 @@ from bayescv.engine.execution.workers import Cores, versions
 from bayescv.engine.fits.full import FullFit
 from bayescv.engine.fits.pooled import Fit
 from bayescv.engine.monte_carlo import log_mean
-from bayescv.engine.predictions import Drawn, Predictions, draw_responses, thinning
+from bayescv.engine.predictions import Drawn, Predictions, draw_responses, predicting_draws
 from bayescv.engine.problem import FULL, Problem
 from bayescv.engine.protocol import evaluate_in_chunks
-from bayescv.errors import listing
+from bayescv.errors import listing, named_rows
 from bayescv.records import Ragged, Record, Run, quantile_levels
 
 # A prediction whose middle half is this many times as wide as the whole range of the data has
@@ -48,7 +48,7 @@ def assess_in_sample(problem: Problem, full: FullFit, cores: Cores) -> InSample:
     """Predict and score the full fit's own rows, for training losses and ``p_eff``."""
     model, draws = problem.model, full.draws().values
     rows = np.flatnonzero(problem.full_target.train)
-    draws, units = draws[thinning(len(draws), model.n_values)], Ragged.singles(rows)
+    draws, units = draws[predicting_draws(model, len(draws))], Ragged.singles(rows)
     lpd, p_waic = np.full(len(problem.full_target.train), np.nan), 0.0
     for positions, densities in evaluate_in_chunks(model, draws, problem.full_target, units):
         lpd[rows[positions]] = log_mean(densities.scores)
@@ -214,8 +214,8 @@ def _notes(
         )
     if (rows := problem.observed.labels[problem.impossible]).size:
         notes.append(
-            f"The model gives zero density to rows {listing(rows)}. They score -inf, and were left "
-            "out of every fit."
+            f"The model gives zero density to {named_rows(rows)}. Such rows score -inf, and were "
+            "left out of every fit."
         )
     return notes
 

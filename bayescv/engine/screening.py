@@ -1,6 +1,6 @@
 """A quick and optimistic leave-one-out score, by which a search passes over weak models."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from bayescv.engine.sources import ModelSource
 from bayescv.errors import BayesCVError
 from bayescv.records import Plan, Ragged
 
-# A seventh of a full fit's steps. A regression's total then has an error of about 0.25 nats.
-_CHAINS, _DRAWS, _TUNE = 2, 300, 120
 # A model is passed over only if its rough score is behind by this many Monte Carlo errors.
 _ERRORS_ALLOWED = 3
 
@@ -47,9 +45,9 @@ class ScreeningTask:
 
     def run(self, model: Model, cores: Cores) -> RoughScore:
         """Estimate the total."""
-        settings = replace(self.sampler.full_fit(), chains=_CHAINS, draws=_DRAWS, tune=_TUNE)
+        settings, rng = self.sampler.screening_fit(), np.random.default_rng(self.seed)
         try:
-            starts = dispersed_points(model, self.target, _CHAINS, np.random.default_rng(self.seed))
+            starts = dispersed_points(model, self.target, settings.chains, rng)
             task = SamplingTask("", self.target, settings, starts, self.seed, may_retry=False)
             fit = task.run(model, cores)
         except BayesCVError:

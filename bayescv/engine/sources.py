@@ -12,7 +12,8 @@ from typing import Protocol
 import numpy as np
 
 from bayescv.engine.fold_data import under_fold_data
-from bayescv.engine.monte_carlo import weighted_log_mean
+from bayescv.engine.monte_carlo import FIRST_DRAWS, NEGLIGIBLE, weighted_log_mean
+from bayescv.engine.options import MINOR_ERROR
 from bayescv.engine.protocol import Data, Model, Target
 from bayescv.errors import BayesCVError
 from bayescv.records import Plan, Ragged
@@ -22,13 +23,6 @@ _ALL_TRIED = 100
 # With more folds, this many units are tried from among the highest, the lowest and the most
 # influential, and three times as many at random.
 _SOME_TRIED = 8
-# Changes of data are ignored while they total under this many nats, and each is under a tenth of
-# that. It is about the Monte Carlo error of the most precise totals.
-_IGNORED = 0.02
-# Nats. What the untried units may add up to. It is larger since it includes Monte Carlo error.
-_IGNORED_IN_SAMPLE = 0.15
-# Draws for a first look at a change. A change of prior needs no more, as its weights barely vary.
-_FEW_DRAWS = 100
 # Enough for a whole column of 10,000 rows in each of their 10,000 folds.
 _CACHE_BYTES = 1_000_000_000
 
@@ -164,7 +158,8 @@ class RebuiltModel:
 
     def changed_without(self, full: Target, units: Ragged, draws: np.ndarray) -> np.ndarray:
         """Flag the units whose own data would move their scores, until the rest are negligible."""
-        n, few = len(units), draws[:: max(1, len(draws) // _FEW_DRAWS)]
+        # A change of prior needs no more than a first look, since its weights barely vary.
+        n, few = len(units), draws[:: max(1, len(draws) // FIRST_DRAWS)]
         tried = np.arange(n)
         if n > _ALL_TRIED:
             extreme = self._extreme(full, units, few)
@@ -174,13 +169,13 @@ class RebuiltModel:
         sizes = np.zeros(n)
         sizes[tried] = self._effects(full, units.take(tried), few)[1]
         order = np.argsort(sizes, kind="stable")
-        is_ignored = (np.cumsum(sizes[order]) <= _IGNORED) & (sizes[order] <= _IGNORED / 10)
+        is_ignored = (np.cumsum(sizes[order]) <= NEGLIGIBLE) & (sizes[order] <= NEGLIGIBLE / 10)
         return ~is_ignored[np.argsort(order)]
 
     def _add_up_to_little(
         self, full: Target, units: Ragged, few: np.ndarray, draws: np.ndarray
     ) -> bool:
-        """Say whether the changes of some shuffled units are negligible in total.
+        """Say whether the changes of some shuffled units add up to a minor error at most.
 
         Ever more of them are tried, until their total is seen to be small or to be large.
         """
@@ -189,9 +184,9 @@ class RebuiltModel:
             for some in (few, draws):
                 shifts = self._effects(full, units.take(np.arange(count)), some)[0] * len(units)
                 total, margin = abs(shifts.mean()), 2 * shifts.std(ddof=1) / np.sqrt(count)
-                if total + margin < _IGNORED_IN_SAMPLE:
+                if total + margin < MINOR_ERROR:
                     return True
-            if not total - margin < _IGNORED_IN_SAMPLE:
+            if not total - margin < MINOR_ERROR:
                 break
             count *= 4
         return False
@@ -213,7 +208,7 @@ class RebuiltModel:
         y = self.y[units.values]
         by_y = units.owners[np.argsort(y)[: np.isfinite(y).sum()]]
         influential = np.argsort(before.removed.var(axis=0))[-_SOME_TRIED:]
-        moved = np.flatnonzero(~(moves <= max(10 * np.median(moves), _IGNORED)))
+        moved = np.flatnonzero(~(moves <= max(10 * np.median(moves), NEGLIGIBLE)))
         return np.unique([*by_y[:_SOME_TRIED], *by_y[-_SOME_TRIED:], *influential, *moved])
 
     def _without(self, full: Target, units: Ragged) -> Target:

@@ -25,7 +25,8 @@ class External:
     Parameters
     ----------
     estimator : scikit-learn estimator or callable
-        An estimator is cloned for each fold, and gets the call's seed if it has none. A function
+        An estimator is cloned for each fold, and gets the call's seed if it has none. It gives
+        class probabilities if it has ``predict_proba``, and otherwise point predictions. A function
         ``fit_predict(train, test)`` takes two DataFrames; in the second, the response is missing.
         It returns a point prediction for each test row, draws with the test rows on the last
         axis, a frozen SciPy distribution or, for classes, a row of probabilities for each.
@@ -35,7 +36,19 @@ class External:
     Notes
     -----
     The log score needs a distribution or class probabilities. Draws support every other loss.
-    Point predictions support those that judge one action, such as ``"squared"``.
+    Point predictions support those that judge one action, such as ``"squared"``. A loss that the
+    output cannot support is refused after the first fold, before any other candidate is sampled.
+
+    A Series or a DataFrame with the index of ``test`` is matched by label, and so are the columns
+    of a DataFrame of probabilities. Such a DataFrame is required when the response is a pandas
+    categorical whose categories are not in sorted order.
+
+    When a group or a forecast window is scored as a whole, the log score treats its rows as
+    independent. Return ``stats.multivariate_normal(mean, cov)`` to give their dependence.
+
+    A predictor that is seen to be made from the response is refused. So is an estimator that keeps
+    an earlier fit when it is cloned, such as a ``FrozenEstimator``. A splitter inside the estimator
+    also gets the call's seed if it has none.
     """
 
     estimator: Any

@@ -1,6 +1,7 @@
 """Plain data that the layers hand to each other."""
 
 from bayescv.records.candidate import Candidate
+from bayescv.records.evidence import Evidence
 from bayescv.records.pairs import Pairs
 from bayescv.records.plan import Plan, Ragged, is_positional
 from bayescv.records.predictive import Censoring, Predictive, Response, n_levels, quantile_levels
@@ -9,6 +10,7 @@ from bayescv.records.record import Observed, Record, Run
 __all__ = [
     "Candidate",
     "Censoring",
+    "Evidence",
     "Observed",
     "Pairs",
     "Plan",

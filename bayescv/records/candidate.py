@@ -32,14 +32,16 @@ class Candidate:
         With ``"shared"``, the first axis of every response runs over the same rows, so each row of
         an N x d response is held out whole. With ``"separate"``, each response has rows of its
         own. A dict gives, for each variable or Potential, the data rows that it covers, as
-        positions or a mask. With ``"cells"``, each value of a panel of autoregressions or random
-        walks is a row, as it is anyway under `LeaveFutureOut`; otherwise each series is.
+        positions or a mask. With ``"cells"``, each value of a panel of time series
+        is a row, as it is anyway under `LeaveFutureOut`; otherwise each series is.
     potentials : dict, optional
-        ``"prior"`` or ``"likelihood"`` for each Potential.
+        ``"prior"`` or ``"likelihood"`` for each Potential. Where ``evidence=True`` cannot tell what
+        a ``"prior"`` one does, it asks for ``"penalty"``, which shapes the prior, or
+        ``"normalizer"``, which completes the likelihood. Both stay in every fit.
     observed : array_like, str or dict, optional
         The values that a likelihood Potential explains, where they cannot be found: an array in
-        the Potential's own shape and order, or the name of a column of ``data``. With several
-        Potentials, a dict by name.
+        the Potential's own shape and order, or the name of a column of ``data``. A Potential that
+        is one number is their joint density. With several Potentials, a dict by name.
     back_transform : callable or dict, optional
         Maps the modelled response to the original one, element by element: ``pm.math.exp`` for a
         model of log y. A vector may be mapped as a whole, as log ratios are to shares. With
@@ -68,7 +70,7 @@ class Candidate:
     score: str | Sequence[str] | None = None
     given: str | Sequence[str] | None = None
     rows: Literal["shared", "separate", "cells"] | Mapping[str, ArrayLike] | None = None
-    potentials: Mapping[str, Literal["prior", "likelihood"]] | None = None
+    potentials: Mapping[str, Literal["prior", "likelihood", "penalty", "normalizer"]] | None = None
     observed: ArrayLike | Mapping[str, ArrayLike] | None = None
     back_transform: Callable | Mapping[str, Callable] | None = None
     prepare: Callable[[np.ndarray], Mapping[str, ArrayLike]] | None = None

@@ -124,6 +124,8 @@ class Plan:
         The rank in time of each row, for a forecast. Ties share a rank.
     sites : Sites, optional
         Where each row lies, for a design with coordinates.
+    time_source : str, optional
+        What gave a forecast's order in time, in words, such as ``"the column 'year'"``.
     """
 
     design: str
@@ -139,6 +141,7 @@ class Plan:
     lead: np.ndarray | None = None
     time: np.ndarray | None = None
     sites: Sites | None = None
+    time_source: str | None = None
 
     @property
     def n_folds(self) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from bayescv.records.evidence import Evidence
 from bayescv.records.pairs import Pairs
 from bayescv.records.plan import Plan
 from bayescv.records.predictive import Predictive, Response
@@ -115,6 +116,8 @@ class Record:
         What ``diagnose`` found for each response when the result was saved.
     pairs : tuple of Pairs
         What an AUC needs under leave-one-out, for each response and horizon that has been asked.
+    evidence : Evidence, optional
+        The marginal likelihood of all the usable rows, if it was asked for.
     """
 
     plan: Plan
@@ -132,6 +135,7 @@ class Record:
     data: pd.DataFrame | None = field(default=None, repr=False)
     diagnoses: dict[str, pd.DataFrame] | None = field(default=None, repr=False)
     pairs: tuple[Pairs, ...] = ()
+    evidence: Evidence | None = None
 
     @property
     def elpd(self) -> float:

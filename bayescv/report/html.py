@@ -7,6 +7,32 @@ import pandas as pd
 from bayescv.report.summary import Summary
 from bayescv.report.text import formatted
 
+# How a whole page begins. It can load nothing from elsewhere, and run no script.
+HEAD = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+body {font: 15px/1.45 system-ui, sans-serif; color: #1d2329; background: white;
+  max-width: 64em; margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere}
+h2 {margin-top: 1.8em; border-bottom: 1px solid #8884}
+h3 {font-size: 1em; margin-bottom: 0}
+summary {cursor: pointer; font-weight: 600; padding: .4em 0}
+details {border-bottom: 1px solid #8884}
+figure {margin: 1em 0; break-inside: avoid}
+figcaption, .aside {color: #59636e; font-size: .93em}
+dl {display: grid; grid-template-columns: fit-content(16em) 1fr; gap: .1em 1em}
+dt {font-weight: 600}
+dd {margin: 0}
+img {max-width: 100%}
+body .bayescv {max-width: none}
+.pair {display: grid; gap: 0 2em;
+  grid-template-columns: repeat(auto-fill, minmax(min(26em, 100%), 1fr))}
+</style>"""
+
 STYLE = """<style>
 .bayescv {max-width: 58em; line-height: 1.45; overflow-wrap: anywhere}
 .bayescv p {margin: .5em 0}

@@ -12,6 +12,7 @@ from typing import Any
 
 import matplotlib
 import pandas as pd
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from bayescv.checking import findings
@@ -21,7 +22,7 @@ from bayescv.comparison.verdict import judge
 from bayescv.comparison.weights import mixing_weights
 from bayescv.errors import BayesCVError, listing
 from bayescv.records import Record
-from bayescv.report import html, summary
+from bayescv.report import evidence, html, summary
 from bayescv.report.plots.kinds import (
     OF_CLASSIFIERS,
     plot_classifiers,
@@ -34,31 +35,6 @@ from bayescv.storage import replacing
 # Models with plots of their own. Each adds a few figures to the page, and a second to writing it.
 _MOST_DETAILED = 8
 _MOST_FINDINGS_DRAWN = 4
-
-_HEAD = """<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<style>
-body {font: 15px/1.45 system-ui, sans-serif; color: #1d2329; background: white;
-  max-width: 64em; margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere}
-h2 {margin-top: 1.8em; border-bottom: 1px solid #8884}
-h3 {font-size: 1em; margin-bottom: 0}
-summary {cursor: pointer; font-weight: 600; padding: .4em 0}
-details {border-bottom: 1px solid #8884}
-figure {margin: 1em 0; break-inside: avoid}
-figcaption, .aside {color: #59636e; font-size: .93em}
-dl {display: grid; grid-template-columns: fit-content(16em) 1fr; gap: .1em 1em}
-dt {font-weight: 600}
-dd {margin: 0}
-img {max-width: 100%}
-body .bayescv {max-width: none}
-.pair {display: grid; gap: 0 2em;
-  grid-template-columns: repeat(auto-fill, minmax(min(26em, 100%), 1fr))}
-</style>"""
 
 _CAPTIONS = {
     "ranking": "A model whose thin bar reaches the dashed line is hard to tell from the best.",
@@ -86,27 +62,37 @@ def write_page(
     ranking: Ranking,
     diagnoses: dict[str, pd.DataFrame],
     paired: Mapping[str, Record],
+    is_brief: bool,
+    subject: str,
 ) -> None:
     """Write the report of a comparison, given the best model's diagnoses, and records with pairs.
 
     An existing file is replaced only by a complete page.
     """
     with replacing(path) as temporary:
-        page = "\n".join(_page(ranking, diagnoses, paired))
+        page = "\n".join(_page(ranking, diagnoses, paired, is_brief, subject))
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
 def _page(
-    ranking: Ranking, diagnoses: dict[str, pd.DataFrame], paired: Mapping[str, Record]
+    ranking: Ranking,
+    diagnoses: dict[str, pd.DataFrame],
+    paired: Mapping[str, Record],
+    is_brief: bool,
+    subject: str,
 ) -> Iterator[str]:
     overview = summary.of_comparison(ranking)
-    yield f"{_HEAD}{html.STYLE}<title>{escape(overview.title)}</title></head><body>"
-    yield f"<h1>{escape(overview.title)}</h1>{html.render(replace(overview, title=''))}"
+    title = escape(f"{subject}: {overview.title}" if subject else overview.title)
+    yield f"{html.HEAD}{html.STYLE}<title>{title}</title></head><body>"
+    yield f"<h1>{title}</h1>{html.render(replace(overview, title=''))}"
     yield from _explanations(ranking, overview.table)
+    for closed in evidence.of_comparison(ranking):
+        yield f"<h2>{escape(closed.title)}</h2>{html.render(replace(closed, title=''))}"
+        yield _definitions({column: evidence.GLOSSARY[column] for column in closed.table})
     if diagnoses:
         yield from _findings(ranking.best, ranking.records[ranking.best], diagnoses)
     if len(ranking.names) > 1:
-        yield from _contest(ranking)
+        yield from _contest(ranking, is_brief)
     if all([each.kind for each in record.responses] == ["binary"] for record in paired.values()):
         yield from _classifiers(dict(list(paired.items())[:_MOST_DETAILED]))
     plan = ranking.plan
@@ -114,7 +100,7 @@ def _page(
     if not (plan.leaves_one_out and plan.unit_noun == "row"):
         yield "<h2>Design</h2>"
         yield _figure(plot_result(ranking.records[ranking.best], "folds"), _CAPTIONS["folds"])
-    yield from _diagnostics(ranking.records)
+    yield from _diagnostics(ranking.records, 1 if is_brief else _MOST_DETAILED)
     yield from _provenance(ranking.records)
     yield "</body></html>\n"
 
@@ -158,11 +144,14 @@ def _findings(name: str, record: Record, diagnoses: dict[str, pd.DataFrame]) -> 
     yield "</div>"
 
 
-def _contest(ranking: Ranking) -> Iterator[str]:
+def _contest(ranking: Ranking, is_brief: bool) -> Iterator[str]:
     def figure(kind: str) -> str:
         return _figure(plot_comparison(ranking, kind), _CAPTIONS[kind])
 
     yield f"<h2>Ranking</h2>{figure('ranking')}"
+    if is_brief:
+        yield _aside("This report is brief. The report method of the saved result draws it all.")
+        return
     try:
         yield figure("complexity")
     except BayesCVError as error:
@@ -186,7 +175,7 @@ def _classifiers(records: Mapping[str, Record]) -> Iterator[str]:
     yield f'<h2>As classifiers</h2><div class="pair">{"".join(figures)}</div>{"".join(asides)}'
 
 
-def _diagnostics(records: Mapping[str, Record]) -> Iterator[str]:
+def _diagnostics(records: Mapping[str, Record], n_drawn: int) -> Iterator[str]:
     yield "<h2>Diagnostics</h2>"
     fits = pd.DataFrame([_fit_checks(record) for record in records.values()], list(records))
     yield html.table(fits.dropna(axis="columns", how="all"))
@@ -194,13 +183,13 @@ def _diagnostics(records: Mapping[str, Record]) -> Iterator[str]:
         "p_eff is the effective number of parameters. R-hat should be near 1. A Pareto k above 0.7 "
         "marks a unit that importance sampling alone could not score."
     )
-    if len(records) > _MOST_DETAILED:
-        yield _aside(f"Plots are shown for the best {_MOST_DETAILED} models.")
+    if len(records) > n_drawn:
+        yield _aside(f"Plots are shown for the best {n_drawn} of the {len(records)} models.")
     for rank, (name, record) in enumerate(records.items()):
         state = " open" if rank == 0 or not record.reliable else ""
         flag = "" if record.reliable else " (unreliable)"
         yield f"<details{state}><summary>{escape(str(name))}{flag}</summary>"
-        if rank < _MOST_DETAILED:
+        if rank < n_drawn:
             yield f'<div class="pair">{"".join(_model_figures(record))}</div>'
         if record.has_log_score:
             yield f"<h3>Most influential {record.plan.unit_noun}s</h3>"
@@ -264,7 +253,9 @@ def _figure(figure: Figure, caption: str) -> str:
     settings = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "bayescv"})
     with settings, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure.savefig(image, format="svg", dpi=130, metadata={"Date": None})
+        figure.set_dpi(130)
+        # savefig would draw it twice.
+        FigureCanvasSVG(figure).print_svg(image, metadata={"Date": None})
     source = f"data:image/svg+xml;base64,{b64encode(image.getvalue()).decode()}"
     title = escape(figure.axes[0].get_title())
     picture = f'<img src="{source}" alt="{title}">'

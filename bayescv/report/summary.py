@@ -96,8 +96,8 @@ def of_comparison(ranking: Ranking) -> Summary:
         context=_context(plan, records),
         table=_shown(table.drop(columns="p_eff", errors="ignore"), plan),
         conclusion=judge(ranking).text,
-        problems=_attributed(records, problems),
-        notes=_attributed(records, notes),
+        problems=attributed(records, problems),
+        notes=attributed(records, notes),
         legend=legend,
     )
 
@@ -198,8 +198,17 @@ def _in_space(plan: Plan) -> tuple[str, ...]:
 
 
 def conditions(records: Mapping[str, Record]) -> tuple[str, ...]:
-    """Say what else the predictions were given, and anything unusual in how rows are scored."""
-    return _attributed(records, _given) + _attributed(records, lambda record: record.run.scoring)
+    """Say what gave the order in time, what else was given, and what is unusual in the scoring."""
+    return (
+        *attributed(records, _time_source),
+        *attributed(records, _given),
+        *attributed(records, lambda record: record.run.scoring),
+    )
+
+
+def _time_source(record: Record) -> tuple[str, ...]:
+    source = record.plan.time_source
+    return (f"Time is taken from {source}.",) if source else ()
 
 
 def _given(record: Record) -> tuple[str, ...]:
@@ -252,7 +261,7 @@ def notes(record: Record) -> tuple[str, ...]:
     )
 
 
-def _attributed(
+def attributed(
     records: Mapping[str, Record], sentences: Callable[[Record], tuple[str, ...]]
 ) -> tuple[str, ...]:
     """Say each sentence once, naming its models unless it holds for all."""

@@ -10,7 +10,7 @@ from bayescv.report.summary import Summary
 
 _WIDTH = 88  # Fits a notebook cell or a README without scrolling.
 # Decimals for columns in nats, and for those between 0 and 1.
-_NATS = {"elpd": 1, "se": 1, "mcse": 2, "elpd_diff": 1, "diff_se": 1, "p_eff": 1}
+_NATS = {"elpd": 1, "se": 1, "mcse": 2, "elpd_diff": 1, "diff_se": 1, "within_se": 1, "p_eff": 1}
 _SHARES = {"p_best": 2, "stacking": 2, "pseudo_bma_plus": 2, "pareto_k": 2, "coverage": 2, "r2": 3}
 
 
@@ -62,17 +62,19 @@ def _wrapped(text: str, indent: str = "") -> str:
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     """Turn every cell into a string. Cells that are strings already stay as they are."""
     decimals = _SHARES | (_NATS if "elpd" in table else {})
+    if "log_evidence" in table:
+        decimals |= {"log_evidence": 2, "mcse": 3, "log_bayes_factor": 2, "probability": 3}
     if "loss" in table:
         own = "loss_" if "loss_se" in table else ""
         errors = table.filter([f"{own}se", f"{own}diff_se"]).select_dtypes("number")
         # A hopeless model's errors must not round the lowest loss away.
         lowest = np.sort(table[["loss"]].select_dtypes("number").to_numpy(float), axis=None)[:1]
         places = max(_places(errors.to_numpy(float), 2), _places(lowest, 2))
-        names = [*errors, "loss", "diff", "loss_diff", f"{own}mcse"]
+        names = [*errors, "loss", "diff", "loss_diff", f"{own}mcse", "within_se"]
         decimals |= dict.fromkeys(names, places)
     if "rmse" in table:
         decimals["rmse"] = _places(np.sort(table["rmse"])[:1], 3)
-    for name in table.filter(like="bayes_factor"):
+    for name in table.filter(regex="^bayes_factor"):
         decimals[name] = min(max(_places(table[name].to_numpy() - 1, 2), 3), 6)
     cells = [[_cell(value, decimals.get(name)) for value in table[name]] for name in table]
     return pd.DataFrame(dict(zip(table, cells, strict=True)), table.index, dtype=object)

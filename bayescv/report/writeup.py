@@ -8,7 +8,7 @@ from bayescv.comparison import Ranking, SurvivalBrier
 from bayescv.comparison.space import is_spatial
 from bayescv.errors import listing
 from bayescv.records import Record
-from bayescv.report import summary
+from bayescv.report import evidence, summary
 from bayescv.report.text import formatted, printable
 
 _LATEX = str.maketrans(
@@ -42,6 +42,10 @@ _REFERENCES = {
     "and WAIC. Statistics and Computing 26, 881–897.",
     "Meng and Wong 1996": "Meng, X.-L. and Wong, W. H. (1996). Simulating ratios of normalizing "
     "constants via a simple identity: a theoretical exploration. Statistica Sinica 6, 831–860.",
+    "Meng and Schilling 2002": "Meng, X.-L. and Schilling, S. (2002). Warp bridge sampling. "
+    "Journal of Computational and Graphical Statistics 11, 552–586.",
+    "Bernardo and Smith 1994": "Bernardo, J. M. and Smith, A. F. M. (1994). Bayesian Theory. "
+    "Wiley.",
     "Lazarus et al. 2018": "Lazarus, E., Lewis, D. J., Stock, J. H. and Watson, M. W. (2018). HAR "
     "inference: recommendations for practice. Journal of Business & Economic Statistics 36, "
     "541–559.",
@@ -124,8 +128,8 @@ def _table(ranking: Ranking) -> tuple[list[list[str]], str]:
 
 def methods(ranking: Ranking) -> str:
     """Describe what was done for this comparison, and list the works that the description cites."""
-    sentences = [*_design(ranking), *_computation(ranking), *_errors(ranking), _software(ranking)]
-    paragraph = " ".join(sentences)
+    sentences = [*_design(ranking), *_computation(ranking), *_errors(ranking)]
+    paragraph = " ".join([*sentences, *evidence.methods(ranking), _software(ranking)])
     cited = sorted(entry for citation, entry in _REFERENCES.items() if citation in paragraph)
     return "\n".join([printable(paragraph), "", "References", *cited]) + "\n"
 
@@ -219,8 +223,8 @@ def _errors(ranking: Ranking) -> Iterator[str]:
         yield (
             "Standard errors allow for spatial correlation, by the leading principal components of "
             "a smooth field over the held-out sites (after Müller and Watson 2022), and are "
-            f"widened for the share of the sites that buffers hide. The {source} said which sites "
-            "are near each other."
+            f"widened for the share of the sites that each fit lacks. The {source} said which "
+            "sites are near each other."
         )
     elif plan.predicts == "future":
         yield (

@@ -1,5 +1,6 @@
 """Several models, cross-validated on the same folds."""
 
+import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
@@ -23,6 +24,7 @@ from bayescv.comparison import (
 from bayescv.comparison.distributions import class_order
 from bayescv.comparison.losses import choose
 from bayescv.comparison.predictions import LEVELS, mix, new_predictions
+from bayescv.comparison.probabilities import model_probabilities
 from bayescv.comparison.ranking import (
     BayesFactor,
     Ranking,
@@ -32,8 +34,8 @@ from bayescv.comparison.ranking import (
 )
 from bayescv.comparison.verdict import Verdict, judge
 from bayescv.comparison.weights import StackedScore, mixing_weights, stacked_record, stacked_score
-from bayescv.errors import BayesCVError, listing, naming, require
-from bayescv.report import summary, writeup
+from bayescv.errors import BayesCVError, ReliabilityWarning, listing, naming, require
+from bayescv.report import evidence, summary, writeup
 from bayescv.results.result import CVResult, Displayed
 from bayescv.results.simulation import Simulated, as_table, check_draws
 
@@ -144,6 +146,34 @@ class Comparison(Displayed):
             With the geometric mean ``value``, its ``interval`` at ``level``, and ``pointwise``.
         """
         return bayes_factor(self._ranking, j, l, level)
+
+    def model_probabilities(self, prior: Mapping[str, float] | None = None) -> pd.DataFrame:
+        """Return the chance that each model made the data, if one of them did.
+
+        That is another question than which predicts best, and it depends on the width of every
+        prior. It needs ``evidence=True``.
+
+        Parameters
+        ----------
+        prior : dict, optional
+            Each model's prior probability, by name; only their ratios matter. By default, equal.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Highest evidence first: ``log_evidence`` with its ``mcse``, the ``log_bayes_factor``
+            against that first model, and the posterior ``probability``.
+
+        Warns
+        -----
+        ReliabilityWarning
+            If any model's evidence cannot be trusted.
+        """
+        table = model_probabilities(self._ranking.records, prior)
+        if doubtful := [repr(n) for n, each in self.results.items() if not each.evidence.reliable]:
+            message = f"The evidence for {listing(doubtful)} is unreliable, and so are these odds."
+            warnings.warn(message, ReliabilityWarning, stacklevel=2)
+        return table
 
     def rank(
         self,
@@ -374,12 +404,16 @@ class Comparison(Displayed):
         records = {name: result._to_keep() for name, result in self.results.items()}
         storage.save(path, records, kind="comparison", loss=str(self.loss))
 
-    def report(self, path: str | PathLike[str]) -> None:
-        """Write one self-contained HTML page with the verdict, tables, plots and diagnostics."""
+    def report(self, path: str | PathLike[str], *, brief: bool = False, subject: str = "") -> None:
+        """Write one self-contained HTML page with the verdict, tables, plots and diagnostics.
+
+        A ``brief`` one, which is far quicker to write, draws only the ranking and the best model.
+        A ``subject``, such as the name of the data, starts the title.
+        """
         from bayescv.report.page import write_page
 
         kept = {name: result._with_binary_pairs() for name, result in self.results.items()}
-        write_page(path, self._ranking, self._results[self.best]._diagnoses, kept)
+        write_page(path, self._ranking, self._results[self.best]._diagnoses, kept, brief, subject)
 
     @cached_property
     def _verdict(self) -> Verdict:
@@ -390,7 +424,7 @@ class Comparison(Displayed):
         return mixing_weights(self._ranking)
 
     def _summaries(self) -> list[summary.Summary]:
-        return [summary.of_comparison(self._ranking)]
+        return [summary.of_comparison(self._ranking), *evidence.of_comparison(self._ranking)]
 
 
 def _check_results(results: object) -> None:

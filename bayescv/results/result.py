@@ -17,9 +17,10 @@ from bayescv.checking.columns import checked_rows
 from bayescv.comparison import ExpectedLoss, LossLike, MeanLoss, as_loss, estimates, predictions
 from bayescv.comparison.losses import choose
 from bayescv.comparison.predictions import COVERAGE_LEVELS, LEVELS, calibratable
+from bayescv.comparison.probabilities import require_evidence
 from bayescv.errors import BayesCVError
-from bayescv.records import Pairs, Predictive, Record
-from bayescv.report import html, summary, text
+from bayescv.records import Evidence, Pairs, Predictive, Record
+from bayescv.report import evidence, html, summary, text
 from bayescv.report.summary import Summary
 from bayescv.results.simulation import Simulated, as_table, check_draws
 
@@ -137,6 +138,14 @@ class CVResult(Displayed):
     def problems(self) -> tuple[str, ...]:
         """One sentence for each reason that the result cannot be trusted."""
         return summary.problems(self.record)
+
+    @property
+    def evidence(self) -> Evidence:
+        """The log marginal likelihood, with ``value``, ``mcse``, ``reliable`` and ``problems``.
+
+        It needs ``evidence=True``. It is of all the rows, whatever the design.
+        """
+        return require_evidence({"": self.record})[""]
 
     @property
     def seed(self) -> int:
@@ -400,7 +409,7 @@ class CVResult(Displayed):
         storage.save(path, {"model": self._to_keep()}, kind="result")
 
     def _summaries(self) -> list[Summary]:
-        return [summary.of_result(self.record)]
+        return [summary.of_result(self.record), *evidence.of_result(self.record)]
 
 
 def _check_new(new: object) -> None:

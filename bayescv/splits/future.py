@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,18 +13,35 @@ from bayescv.errors import BayesCVError, listing
 from bayescv.records import Plan, Ragged
 from bayescv.records.stretches import Stretches
 from bayescv.splits.design import Design
-from bayescv.splits.layout import check_listed
+from bayescv.splits.layout import ROW_ORDER, check_listed
 from bayescv.splits.order import check_row_order
 from bayescv.splits.rows import Rows
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """The rows in time order: each one's `rank`, and the `labels` of the distinct times."""
+    """The rows in time order.
+
+    Attributes
+    ----------
+    rows : Rows
+    rank : ndarray of int
+        Each row's time, counted from 0.
+    labels : pandas.Index
+        The distinct times.
+    source : str
+        What gave the order, in words.
+    """
 
     rows: Rows
     rank: np.ndarray
     labels: pd.Index
+    source: str
+
+    @classmethod
+    def in_row_order(cls, rows: Rows) -> Self:
+        """Take each row to be later than the one before."""
+        return cls(rows, np.arange(len(rows)), rows.labels, ROW_ORDER)
 
     @cached_property
     def _ordered(self) -> np.ndarray:
@@ -74,6 +92,7 @@ class Timeline:
             overlap=int(later_overlapping.max()),
             lead=self.rank[scored.values] - origins[scored.owners] + 1,
             time=self.rank,
+            time_source=self.source,
         )
 
 
@@ -99,9 +118,9 @@ class LeaveFutureOut(Design):
     time : array_like, optional
         The time of each row, in any order: numbers, dates, ISO 8601 text or an ordered
         categorical; or the name of a column, or of one of the response's dimensions. By default,
-        the last axis of a panel of series, the model's coordinate if it holds dates, or else the
-        row order.
-        That is refused if dates in the data contradict it, or if each row is a whole series.
+        the last axis of a panel of series, the index or coordinate if it holds dates, or else the
+        row order. That is refused if dates in the data contradict it, or if each row is a whole
+        series. A result's heading says which was used.
     """
 
     min_train: int
@@ -145,8 +164,9 @@ class LeaveFutureOut(Design):
         """Put the rows in time order."""
         if self.time is not None:
             times = rows.column(self.time, "time")
+            source = _source_of(self.time, times, rows)
         elif rows.times is not None:
-            times = rows.times
+            times, source = rows.times, "the last axis of the response"
         elif rows.shape is not None and len(rows.shape) > 1:
             raise BayesCVError(
                 f"The response has shape {rows.shape}, so row order does not say what comes first. "
@@ -154,11 +174,13 @@ class LeaveFutureOut(Design):
             )
         elif rows.labels.inferred_type in ("datetime64", "datetime", "date", "period"):
             times = rows.column(rows.labels, "The model's time coordinate")
+            is_dimension = rows.labels.name in rows.dimensions and rows.data is None
+            source = f"the dimension {rows.labels.name!r}" if is_dimension else "the index"
         else:
             check_row_order(rows)
-            return Timeline(rows, np.arange(len(rows)), rows.labels)
+            return Timeline.in_row_order(rows)
         rank, labels = pd.factorize(_sortable(times), sort=True)
-        return Timeline(rows, rank, labels.rename(times.name))
+        return Timeline(rows, rank, labels.rename(times.name), source)
 
     def _origins(self, line: Timeline) -> np.ndarray:
         reach = self.gap + self.horizon
@@ -183,6 +205,18 @@ class LeaveFutureOut(Design):
         if self.window:
             parts.append(f"from the last {self.window} times")
         return ", ".join(parts)
+
+
+def _source_of(given: Any, times: pd.Series, rows: Rows) -> str:
+    """Say in words where some times came from. ``given`` is their name, or their values."""
+    if isinstance(given, str):
+        return f"the {rows.named(given, 'time')[1]} {given!r}"
+    if isinstance(given, pd.Index) and given.equals(rows.labels):
+        return "the index"
+    data = pd.DataFrame() if rows.data is None else rows.data
+    if times.name in data and times.equals(data[times.name].reset_index(drop=True)):
+        return f"the column {times.name!r}"
+    return "the values given as the time argument"
 
 
 def _sortable(times: pd.Series) -> pd.Series:

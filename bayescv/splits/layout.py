@@ -12,6 +12,8 @@ from bayescv.splits.rows import Rows
 # The most row positions that a plan may list over all its folds, which take 400 MB at 4 bytes each.
 MAX_LISTED = 100_000_000
 
+ROW_ORDER = "the order of the rows"
+
 
 def score_rows(
     design: str, rows: Rows, tests: Ragged, *, omitted: Ragged | None = None, groups: Any = None
@@ -54,7 +56,8 @@ def score_groups(design: str, rows: Rows, tests: Ragged, groups: Any) -> Plan:
 def as_forecast(plan: Plan, last_trained: np.ndarray) -> Plan:
     """Mark a plan as a forecast in row order, given the last training row of each fold."""
     lead = plan.scored.values - last_trained[plan.fold]
-    return replace(plan, predicts="future", lead=lead, time=np.arange(len(plan.usable)))
+    time = np.arange(len(plan.usable))
+    return replace(plan, predicts="future", lead=lead, time=time, time_source=ROW_ORDER)
 
 
 def check_groups_whole(rows: Rows, groups: Any, train: np.ndarray, test: np.ndarray) -> None:

@@ -40,9 +40,10 @@ def check_row_order(rows: Rows) -> None:
 
 
 def _columns(rows: Rows) -> Iterator[tuple[Hashable, pd.Series]]:
-    """Yield each level of the rows' labels, and each column of the data."""
+    """Yield each level of the rows' labels, each dimension, and each column of the data."""
     for level, name in enumerate(rows.labels.names):
         yield name, pd.Series(rows.labels.get_level_values(level))
+    yield from rows.dimensions.items()
     if rows.data is not None and len(rows.data) == len(rows):
         yield from rows.data.items()
 

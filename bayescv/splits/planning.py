@@ -114,7 +114,7 @@ def _set_aside(holdout: Holdout, design: Design, rows: Rows) -> Plan:
     if (groups := getattr(design, "groups", None)) is not None:
         return _whole_groups(holdout, rows, groups, joint=isinstance(design, LeaveGroupOut))
     if isinstance(design, CustomSplit) and (folds := design.plan(rows)).predicts == "future":
-        return _last_rows(holdout, Timeline(rows, np.arange(len(rows)), rows.labels), folds)
+        return _last_rows(holdout, Timeline.in_row_order(rows), folds)
     return replace(holdout.plan(rows), design="test set")
 
 

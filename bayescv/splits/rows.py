@@ -1,12 +1,13 @@
 """The rows of a data set, and the reading of arguments that refer to them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayescv.errors import BayesCVError, listing
+from bayescv.errors import BayesCVError, listing, named_rows
 from bayescv.records import is_positional
 
 ROW_FOR_EACH_VALUE = (
@@ -39,6 +40,8 @@ class Rows:
         Whether each row is a whole series, so that the order of the rows is not that of time.
     times : pandas.Series, optional
         Each row's time, if the rows are the cells of a panel of series.
+    dimensions : mapping
+        Each row's label along each named dimension of the response.
     """
 
     labels: pd.Index
@@ -50,6 +53,7 @@ class Rows:
     owners: np.ndarray | None = None
     holds_series: bool = False
     times: pd.Series | None = None
+    dimensions: Mapping[str, pd.Series] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.usable.sum() < 2:
@@ -69,7 +73,7 @@ class Rows:
     def column(self, values: Any, name: str) -> pd.Series:
         """Read an argument that has a value for each row, in the rows' order."""
         if isinstance(values, str):
-            values = self._named(values, name)
+            values, _ = self.named(values, name)
         elif isinstance(values, pd.Series):
             values = self._aligned(values, name)
         elif isinstance(values, pd.MultiIndex):
@@ -87,7 +91,7 @@ class Rows:
         missing = column.isna().to_numpy() & self.usable
         if missing.any():
             raise BayesCVError(
-                f"{name} is missing for rows {listing(self.labels[missing])}. Fill those values "
+                f"{name} is missing for {named_rows(self.labels[missing])}. Fill those values "
                 "in, or drop the rows before building the model."
             )
         if self.owners is not None and not column.equals(
@@ -99,22 +103,30 @@ class Rows:
             )
         return column
 
-    def _named(self, column: str, name: str) -> pd.Series:
-        """Look up a column of the data, or a level of its index, or a dimension of the model."""
-        if column in self.labels.names and (self.data is None or column not in self.data):
-            return self.labels.get_level_values(column).to_series()
-        if self.data is None:
+    def named(self, column: str, name: str) -> tuple[pd.Series, str]:
+        """Look a name up, and say whether it is a ``"column"``, ``"index"`` or ``"dimension"``."""
+        data, dimensions = self.data, self.dimensions
+        # A frame of another length than the model's rows says less about them than a dimension.
+        if data is not None and (len(data) == len(self) or column not in dimensions):
+            if column in data.columns:
+                return data[column], "column"
+            if column in data.index.names:
+                return data.index.get_level_values(column).to_series(), "index"
+        if column in self.labels.names:
+            kind = "dimension" if column in dimensions else "index"
+            return self.labels.get_level_values(column).to_series(), kind
+        if column in dimensions:
+            return dimensions[column], "dimension"
+        others = f" The response's dimensions are {listing(map(repr, dimensions))}."
+        others = others if dimensions.keys() - {"__obs__"} else ""  # Bambi's name for its rows.
+        if data is None:
             raise BayesCVError(
                 f"{name} names the column {column!r}, but there is no data= to look in. Pass "
-                f"data=, or the column itself, such as data[{column!r}]."
+                f"data=, or the column itself, such as data[{column!r}].{others}"
             )
-        if column in self.data.columns:
-            return self.data[column]
-        if column in self.data.index.names:
-            return self.data.index.get_level_values(column).to_series()
         raise BayesCVError(
             f"{name} names the column {column!r}, which data= lacks. Its columns are "
-            f"{listing(map(repr, self.data.columns), 10)}."
+            f"{listing(map(repr, data.columns), 10)}.{others}"
         )
 
     def codes(self, values: Any, name: str) -> tuple[np.ndarray, pd.Index]:
@@ -139,7 +151,7 @@ class Rows:
     def mask(self, chosen: Any, name: str) -> np.ndarray:
         """Read positions or a mask as a mask."""
         if isinstance(chosen, str):
-            chosen, name = self._named(chosen, name), f"{name} (the column {chosen!r})"
+            chosen, name = self.named(chosen, name)[0], f"{name} (the column {chosen!r})"
         flat = pd.Series(np.ravel(chosen)).infer_objects()
         if pd.api.types.infer_dtype(flat) == "boolean":
             return self.column(chosen, f"The mask {name}").to_numpy(dtype=bool, na_value=False)

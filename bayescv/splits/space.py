@@ -68,7 +68,7 @@ class Spatial(Design):
         plan = replace(plan, design=design, omitted=omitted, sites=sites)
         if (is_empty := plan.train_sizes == 0).any():
             tested = plan.scored.values[is_empty[plan.fold[plan.scored.owners]]]
-            units = "km" if self.degrees else "the units of the coordinates"
+            units = "km" if self.degrees else "the coordinates' units, or in km with degrees=True"
             raise BayesCVError(
                 f"A buffer of {size} leaves nothing to train on when rows "
                 f"{listing(rows.labels[tested])} are held out. Use a smaller buffer; it is in "
@@ -151,8 +151,9 @@ def _check_degrees(sites: Sites, rows: Rows) -> None:
         if (is_bad := ((values < low) | (values > high)) & rows.usable).any():
             raise BayesCVError(
                 f"With degrees=True, coordinates ({name}) is the {axis}, from {low} to {high}, but "
-                f"rows {listing(rows.labels[is_bad])} have {listing(values[is_bad])}. Put "
-                "longitude first, or drop degrees=True if the coordinates are projected."
+                f"rows {listing(rows.labels[is_bad])} have {listing(values[is_bad])}. Correct "
+                "those values, put longitude first, or drop degrees=True if the coordinates are "
+                "projected."
             )
 
 

@@ -10,8 +10,12 @@ from bayescv.errors import BayesCVError
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Give a temporary path to write, and move it to `path` if all goes well."""
+def replacing(path: str | os.PathLike[str], *, has_checksum: bool = False) -> Iterator[Path]:
+    """Give a temporary path to write, and move it to `path` if all goes well.
+
+    The move waits for the disk, or else a power cut could leave half a file. That is not needed
+    for a file that `has_checksum`, and is made again if it proves damaged.
+    """
     target = Path(path).expanduser().resolve()
     temporary = target.parent / f".bayescv-{uuid.uuid4().hex}.tmp"
     if target.exists() and not target.is_file():
@@ -19,8 +23,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
-        with temporary.open("rb+") as written:
-            os.fsync(written.fileno())
+        if not has_checksum:
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
         temporary.replace(target)
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error

@@ -23,6 +23,8 @@ from bayescv.storage.migrations import VERSION, upgrade
 FORMAT = "bayescv"
 
 
+# Arrays by name, each with the names of its dimensions.
+type Variables = dict[str, tuple[list[str], np.ndarray]]
 type Kind = Literal["result", "comparison", "selection"]
 
 
@@ -57,6 +59,7 @@ def save(
 ) -> None:
     """Write records to a NetCDF file. A failure leaves any earlier file as it was."""
     import h5netcdf
+    import h5py
 
     header: dict[str, Any] = {"kind": kind, "loss": loss, "names": list(records)}
     groups = {f"model_{i}": record for i, record in enumerate(records.values())}
@@ -70,8 +73,14 @@ def save(
         image = BytesIO()
         with h5netcdf.File(image, "w") as opened:
             opened.attrs.update(format=FORMAT, format_version=VERSION, contents=contents)
-            for group, record in groups.items():
-                _write_record(opened.create_group(group), record)
+            variables = {
+                group: _describe_record(opened.create_group(group), record)
+                for group, record in groups.items()
+            }
+        # h5netcdf would take four times as long over the arrays, which are many and mostly small.
+        with h5py.File(image, "r+") as opened:
+            for group, own in variables.items():
+                _write_variables(opened[group], own)
         temporary.write_bytes(image.getvalue())
 
 
@@ -106,19 +115,31 @@ def read(path: str | os.PathLike[str]) -> Saved:
         ) from None
 
 
-def _write_record(group: Any, record: Record) -> None:
-    import xarray as xr
-
+def _describe_record(group: Any, record: Record) -> Variables:
+    """Give a NetCDF group a record's layout and dimensions, and return the arrays to go in it."""
     arrays: dict[str, np.ndarray] = {}
-    layout = json.dumps(_move_arrays(RECORD.write(record), (), arrays))
+    group.attrs["layout"] = json.dumps(_move_arrays(RECORD.write(record), (), arrays))
     known_lengths = {len(record.plan.usable): "row", record.plan.n_units: "unit"}
-    variables = {}
+    variables: Variables = {}
+    lengths: dict[str, int] = {}
     for name, array in arrays.items():
         first = known_lengths.get(len(array), f"n{len(array)}")
         others = [f"axis{axis}_n{array.shape[axis]}" for axis in range(1, array.ndim)]
-        variables[name] = xr.Variable([first, *others], array, encoding=_encoding(array))
-    dataset = xr.Dataset(variables, attrs={"layout": layout})
-    dataset.dump_to_store(xr.backends.H5NetCDFStore(group, mode="w"))
+        variables[name] = [first, *others], array
+        lengths.update(zip([first, *others], array.shape, strict=True))
+    group.dimensions = lengths
+    return variables
+
+
+def _write_variables(group: Any, variables: Variables) -> None:
+    """Write arrays as NetCDF-4 has them: as HDF5 datasets, with a scale for each dimension."""
+    scales = dict(group)
+    for name, (dimensions, array) in variables.items():
+        dataset = group.create_dataset(name, data=array, **_encoding(array))
+        if array.dtype == bool:
+            dataset.attrs["dtype"] = "bool"  # By this, xarray turns the integers back.
+        for axis, dimension in enumerate(dimensions):
+            dataset.dims[axis].attach_scale(scales[dimension])
 
 
 def _move_arrays(value: Any, path: tuple[str, ...], arrays: dict[str, np.ndarray]) -> Any:
@@ -139,11 +160,16 @@ def _move_arrays(value: Any, path: tuple[str, ...], arrays: dict[str, np.ndarray
 
 
 def _encoding(array: np.ndarray) -> dict[str, Any]:
-    encoding: dict[str, Any] = {"_FillValue": None}
-    if array.size and array.dtype != object:
+    import h5py
+
+    stand_ins = {"b": np.int8, "O": h5py.string_dtype()}  # NetCDF has no truth values.
+    encoding: dict[str, Any] = {"dtype": stand_ins.get(array.dtype.kind, array.dtype)}
+    if not array.size:  # In NetCDF, only an unlimited dimension can have no length.
+        encoding["maxshape"] = tuple(length or None for length in array.shape)
+    elif array.dtype != object:
         encoding["fletcher32"] = True  # A checksum, so that a damaged file is noticed.
         if array.dtype.kind != "f":  # Floats take long to compress, and barely shrink.
-            encoding |= {"zlib": True, "complevel": 1}
+            encoding |= {"compression": "gzip", "compression_opts": 1}
     return encoding
 
 

@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from bayescv.records import Censoring, Observed, Plan, Predictive, Ragged, Record, Response, Run
+from bayescv.records.evidence import Evidence
 from bayescv.records.pairs import Pairs
 from bayescv.records.sites import Sites
 from bayescv.storage import labels
@@ -140,6 +141,7 @@ RECORD = _fields(
         lead=_ARRAY,
         time=_ARRAY,
         sites=_fields(Sites, coordinates=_ARRAY, names=_STRINGS, degrees=_VALUE),
+        time_source=_VALUE,
     ),
     observed=_fields(
         Observed, names=_STRINGS, labels=_INDEX, values=_ARRAY, masses=_ARRAY, classes=_STRINGS
@@ -166,6 +168,7 @@ RECORD = _fields(
     complexity=_VALUE,
     dependence=_ARRAY,
     diagnoses=_TABLES,
+    evidence=_fields(Evidence, value=_VALUE, mcse=_VALUE, method=_VALUE, problems=_STRINGS),
     pairs=_tuple_of(
         _fields(Pairs, response=_VALUE, time=_VALUE, total=_ARRAY, concordant=_ARRAY, tied=_ARRAY)
     ),

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from bayescv.errors import BayesCVError, listing
+from bayescv.errors import BayesCVError, named_rows
 from bayescv.results import CVResult
 from bayescv.splits import make_plan
 from bayescv.teaching.posterior import Posterior
@@ -153,7 +153,7 @@ def _predictors(X: ArrayLike) -> np.ndarray:
         )
     broken = np.flatnonzero(~np.isfinite(matrix).all(axis=1))
     if broken.size:
-        raise BayesCVError(f"X is not finite in rows {listing(broken)}. Drop or fill those rows.")
+        raise BayesCVError(f"X is not finite in {named_rows(broken)}. Drop or fill those rows.")
     return matrix
 
 
@@ -165,5 +165,5 @@ def _response(y: ArrayLike, n_rows: int) -> pd.Series:
         )
     broken = np.flatnonzero(np.isinf(values))
     if broken.size:
-        raise BayesCVError(f"y is infinite in rows {listing(broken)}. Mark a missing one with NaN.")
+        raise BayesCVError(f"y is infinite in {named_rows(broken)}. Mark a missing one with NaN.")
     return pd.Series(values, index=y.index if isinstance(y, pd.Series) else None)

@@ -20,6 +20,7 @@ COUNTS, ROWS = RNG.poisson(3, N), np.arange(N)
 GAPS, TABLE = np.where(ROWS % 7 == 3, np.nan, Y), np.column_stack([Y, Z])
 FRAME = pd.DataFrame({"x": X, "y": Y, "z": Z, "n": COUNTS + 1.0, "group": ROWS % 5})
 FORECASTS, START = bcv.LeaveFutureOut(10), pm.Normal.dist()
+TOGETHER = pm.MvNormal.dist(np.zeros(N), np.eye(N) + 1)
 
 
 def model(build, **options):
@@ -37,6 +38,10 @@ def call(*candidates, cv=None, response=None, data=None, loss="log", method="aut
     data = FRAME if response and data is None else data
     models = Candidates(dict(zip("ab", candidates, strict=False)), loss, data, response)
     return models.check(plan_for(models.first, cv, models.readings.values()), method)
+
+
+def joint(logp, **options):
+    return model(lambda m: pm.Potential("y", logp(m)), potentials={"y": "likelihood"}, **options)
 
 
 def pair(m, **options):
@@ -118,15 +123,6 @@ def encoded(fill):
     return function
 
 
-def latent_series(m):
-    return normal(pm.AR("level", m, 1, init_dist=START, shape=20 * N), np.tile(GAPS, 20))
-
-
-def student_walk(m):
-    steps = pm.StudentT.dist(4, mu=m)
-    return pm.RandomWalk("y", init_dist=START, innovation_dist=steps, observed=Y)
-
-
 def long_memory(m):
     return pm.AR("y", m * np.ones(4), 1, init_dist=START, observed=Y)
 
@@ -142,16 +138,16 @@ CURES = [
         lambda: call(model(penalised, potentials={"extra": "prior"})),
     ),
     (
-        "one log density for each row",
+        "observed=y",
+        lambda: call(joint(lambda m: pm.logp(TOGETHER, Y - m))),
+        lambda: call(joint(lambda m: pm.logp(TOGETHER, Y - m), observed=Y)),
+    ),
+    (
+        "cannot be traced.*pm.math",
+        lambda: call(joint(lambda m: pm.logp(TOGETHER, np.sinh(Y) - m), observed=Y)),
         lambda: call(
-            model(
-                lambda m: pm.Potential("y", pm.logp(START, Y - m).sum()),
-                potentials={"y": "likelihood"},
-            )
-        ),
-        lambda: call(
-            model(
-                lambda m: pm.Potential("y", pm.logp(START, Y - m)), potentials={"y": "likelihood"}
+            joint(
+                lambda m: pm.logp(TOGETHER, pt.sinh(Y) - m) + pt.log(pt.cosh(Y)).sum(), observed=Y
             )
         ),
     ),
@@ -255,7 +251,7 @@ CURES = [
         ),
     ),
     (
-        "mark them missing in all",
+        "mark their response missing in all",
         lambda: call(model(normal), model(lambda m: normal(m, GAPS))),
         lambda: call(model(lambda m: normal(m * X, GAPS)), model(lambda m: normal(m, GAPS))),
     ),
@@ -265,32 +261,16 @@ CURES = [
         lambda: call(model(lambda m: normal(m * LAG), exogenous=True)),
     ),
     (
-        "horizon=1, or a model written with pm.AR",
+        "horizon=1, or lags that are taken inside the model",
         lambda: call(
             model(lambda m: normal(m * LAG)), cv=bcv.LeaveFutureOut(10, horizon=2), loss="squared"
         ),
         lambda: call(model(lambda m: normal(m * LAG)), cv=FORECASTS, loss="squared"),
-        lambda: call(model(long_memory), cv=bcv.LeaveFutureOut(10, horizon=2), loss="squared"),
-    ),
-    (
-        "limit for holding some.*latent series",
         lambda: call(
-            model(lambda m: pm.AR("y", m, 1, init_dist=START, observed=np.tile(GAPS, 20))),
-            cv=FORECASTS,
+            model(lambda m: normal(m * pt.concatenate([[0], pt.as_tensor(Y)[:-1]]))),
+            cv=bcv.LeaveFutureOut(10, horizon=2),
+            loss="squared",
         ),
-        lambda: call(model(latent_series), cv=FORECASTS),
-    ),
-    (
-        "only if its init_dist",
-        lambda: call(
-            model(lambda m: pm.AR("y", m, 1, init_dist=pm.Laplace.dist(0, 1), observed=Y))
-        ),
-        lambda: call(model(lambda m: pm.AR("y", m, 1, init_dist=START, observed=Y))),
-    ),
-    (
-        "Model its differences",
-        lambda: call(model(student_walk), cv=FORECASTS),
-        lambda: call(model(lambda m: pm.StudentT("y", 4, mu=m, observed=np.diff(Y))), cv=FORECASTS),
     ),
     (
         "Raise min_train",

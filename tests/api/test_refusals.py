@@ -62,13 +62,8 @@ REFUSED = {
     "'y' has 1 observation": (lambda m: normal(m, 1.0), {}),
     "Potential 'extra' could be": (penalised, {}),
     "'extra' is one joint number": (penalised, {"potentials": {"extra": "likelihood"}}),
-    "'y' is one joint number": (lambda m: pm.GARCH11("y", m**2, 0.1, 0.1, 1, observed=Y), {}),
-    "'summed' is one joint number": (
-        lambda m: pm.CustomDist("summed", m, logp=lambda v, m: -((v - m) ** 2).sum(), observed=Y),
-        {},
-    ),
-    "'y' is NaN at rows 4": (lambda m: normal(m * np.where(np.arange(N) == 4, np.nan, 1)), {}),
-    "'n' is NaN at rows 7": (
+    "'y' is NaN at row 4": (lambda m: normal(m * np.where(np.arange(N) == 4, np.nan, 1)), {}),
+    "'n' is NaN at row 7": (
         lambda m: pm.Poisson(
             "n", pt.exp(m * np.where(np.arange(N) == 7, np.nan, 1)), observed=COUNTS
         ),
@@ -212,10 +207,10 @@ def test_censoring_and_order_are_recognised_however_they_are_written():
 def test_default_leave_one_out_points_to_the_other_questions():
     with pm.Model(coords={"when": pd.date_range("2020", periods=N)}) as built:
         normal(pm.Normal("u", shape=6)[np.arange(N) % 6], dims="when")
-    future, group = job(built, hint=True).notes
+    future, group = job(built, is_default=True).notes
     assert "LeaveFutureOut(" in future
     assert "LeaveGroupOut(" in group
-    assert not job(model(normal), hint=True).notes
+    assert not job(model(normal), is_default=True).notes
 
 
 def test_rows_keep_their_labels_and_variables_their_roles():

@@ -71,7 +71,7 @@ def test_a_row_that_the_function_will_not_let_change_is_named():
         return model(lambda m: normal(m + d["y"].iloc[7], d["y"]))
 
     assert read(gentle, FRAME, "y").made.learn is not None
-    with refusal("rows 7, .*exogenous=True"):
+    with refusal("row 7, .*exogenous=True"):
         read(fussy, FRAME, "y")
     checked(bcv.Candidate(fussy, exogenous=True), data=FRAME, response="y")
 
@@ -236,7 +236,7 @@ def test_a_panel_is_forecast_along_its_last_axis(form, time):
 def test_a_series_is_filled_in_only_when_that_is_asked_for():
     series = model(lambda m: pm.AR("y", m, init_dist=pm.Normal.dist(), observed=Y))
     with refusal(r"LeaveFutureOut\(.*LeaveOneOut\(\)"):
-        checked(series, hint=True)
+        checked(series, is_default=True)
     assert "not forecasts" in checked(series, bcv.LeaveOneOut()).reading.scoring[0]
     assert not checked(series, FORECASTS).reading.scoring
 
@@ -277,6 +277,28 @@ def test_rows_that_a_function_joins_into_a_vector_are_held_out_together():
         job = checked(vectors, design, LONG, "y")
         (centre,) = job.source.target(job.plan.train(0)).data.values()
         assert centre == pytest.approx(WIDE[1:].mean())
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_panel_whose_series_run_across_time_gets_a_note(is_transposed):
+    def walks(d):
+        y = d.pivot(index="firm", columns="year", values="y").to_numpy()
+        with pm.Model() as built:
+            drift, table = pm.Normal("drift"), y.T if is_transposed else y
+            pm.GaussianRandomWalk("y", drift, init_dist=pm.Normal.dist(), observed=table)
+        return built
+
+    design = bcv.LeaveFutureOut(4, time="year")
+    notes = checked(bcv.Candidate(walks, rows="cells"), design, LONG, "y").notes
+    assert any("transpose" in note for note in notes) == is_transposed
+
+
+def test_a_series_held_in_data_must_also_train_on_all_its_lags():
+    with pm.Model() as built:
+        first, y = pm.Normal.dist(shape=3), pm.Data("data", WIDE.ravel())
+        pm.AR("y", pm.Normal("rho", shape=3), init_dist=first, observed=y)
+    with refusal("Raise min_train"):
+        checked(built, bcv.LeaveFutureOut(2))
 
 
 DAYS = pd.date_range("2024-01-01", periods=N)
@@ -321,7 +343,7 @@ def test_a_lag_meets_a_model_that_keeps_the_first_rows_if_neither_scores_them():
         jobs = compared(design, LONG, "y", **dict([("lag", lagged), ("static", static)][::order]))
         assert jobs["lag"].plan.train_sizes.tolist() == [40, 50, 60]
         assert jobs["static"].plan.train_sizes.tolist() == [50, 60, 70]
-    with refusal("'lag' has no response in rows 0, 8"):
+    with refusal("'lag' leaves out rows 0, 8"):
         compared(bcv.LeaveGroupOut("firm"), LONG, "y", lag=lagged, static=static)
 
 
@@ -376,7 +398,7 @@ def test_a_back_transform_may_act_on_whole_vectors_but_not_across_rows():
     ],
 )
 def test_a_factor_or_a_table_is_not_taken_for_groups(build):
-    assert not checked(model(build), hint=True).notes
+    assert not checked(model(build), is_default=True).notes
 
 
 def test_groups_that_are_held_out_already_need_no_hint():
@@ -385,9 +407,9 @@ def test_groups_that_are_held_out_already_need_no_hint():
     def build(m):
         normal(pm.Normal("u", m, shape=8)[group])
 
-    assert checked(model(build), hint=True).notes
-    assert not checked(model(build, rows={"y": group}), hint=True).notes
-    assert not checked(model(build), bcv.LeaveGroupOut(group), hint=True).notes
+    assert checked(model(build), is_default=True).notes
+    assert not checked(model(build, rows={"y": group}), is_default=True).notes
+    assert not checked(model(build), bcv.LeaveGroupOut(group), is_default=True).notes
 
 
 def test_a_wide_smooth_basis_hides_no_lag():

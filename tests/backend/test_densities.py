@@ -26,7 +26,7 @@ def weighted(candidate, target, point_seed=0):
     jitter = np.random.default_rng(point_seed).uniform(-0.4, 0.4, len(inputs.initial))
     values = inputs.split(inputs.initial + jitter * ~inputs.discrete)
     smooth = [symbol for symbol in inputs.symbols if "float" in symbol.dtype]
-    outputs = [likelihood.density, *pt.grad(likelihood.density, smooth)]
+    outputs = [likelihood.density_of(target), *pt.grad(likelihood.density_of(target), smooth)]
     function = Interpreted([*inputs.symbols, likelihood.weights], outputs)
     density, *slopes = function(*values, likelihood.weights_of(target))
     point = {symbol.name: value for symbol, value in zip(inputs.symbols, values, strict=True)}

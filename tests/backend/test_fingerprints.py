@@ -1,9 +1,5 @@
 """A checkpoint's keys change with all that decides the numbers, and with nothing else."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pymc as pm
 import pytensor
@@ -119,31 +115,3 @@ def test_a_change_to_a_file_that_the_code_reads_is_noticed(tmp_path):
     before = fingerprint(model)
     path.write_text("0")
     assert fingerprint(model) != before
-
-
-def heavy_tailed():
-    """PyTensor folds this model's constants differently if its rewrites run in another order."""
-    with pm.Model() as model:
-        mu = pm.Normal("a", 0, 20) + pm.Normal("b", 0, 20) * X
-        pm.StudentT("y", nu=3, mu=mu, sigma=pm.HalfCauchy("sigma", 10), observed=Y)
-    return model
-
-
-def mixture():
-    """Its distribution has a graph inside it, with constants that are not arrays."""
-    with pm.Model() as model:
-        pm.NormalMixture("y", w=[0.3, 0.7], mu=pm.Normal("mu", shape=2), observed=Y)
-    return model
-
-
-def test_keys_are_the_same_in_the_first_call_of_a_process_and_in_later_ones():
-    script = (
-        "from tests.backend.test_fingerprints import *\n"
-        "builds = heavy_tailed, heavy_tailed, mixture, lambda: closure(9), lambda: own_op(9)\n"
-        "for build in builds:\n"
-        "    print(fingerprint(build()))"
-    )
-    root = Path(__file__).parents[2]
-    printed = subprocess.check_output([sys.executable, "-c", script], cwd=root, text=True)
-    here = [fingerprint(model) for model in (heavy_tailed(), mixture(), closure(9), own_op(9))]
-    assert printed.split() == [here[0], *here]

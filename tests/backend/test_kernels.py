@@ -59,6 +59,7 @@ IN_STEPS = {
     "gather": lambda: A[REPEATS] * A[REPEATS, [0, 1, 2, 0]][:, None] + CUBE[:, 1, [0, 0, 3]][0],
     "mask": lambda: A[np.arange(15).reshape(5, 3) % 4 == 0],
     "scatter": lambda: A[REPEATS].inc(V[:3]) * A[[1, 3], [2, 0]].set(V[:2]),
+    "scatter in runs": lambda: V[[0, 0, 0, 3, 3, 0]].sum() * A[[1, 1, 4, 4, 1]].inc(A)[:, [2, 2]],
     "set a slice": lambda: A[1:3].inc(V[0])[:, 0].set(V) * A,
     "chosen by data": lambda: A[CHOSEN][:, CHOSEN] + CUBE[:, CHOSEN][CHOSEN[0]] + V[CHOSEN[1]],
     "scatter by data": lambda: A[CHOSEN].inc(V[:3]),
@@ -89,7 +90,25 @@ def test_ignoring_duplicates_adds_once():
     assert_agrees([pt.inc_subtensor(V[REPEATS], A[0, 0], ignore_duplicates=True)])
 
 
-EDGES = [np.nan, -np.inf, -800, -30, -2.5, -1, -1e-20, 0, 1e-20, 0.6, 1, 3, 40, 800, np.inf]
+EDGES = [
+    np.nan,
+    -np.inf,
+    -800,
+    -30,
+    -2.5,
+    -1,
+    -1e-20,
+    0,
+    1e-20,
+    3e-16,
+    1e-9,
+    0.6,
+    1,
+    3,
+    40,
+    800,
+    np.inf,
+]
 
 
 @pytest.mark.parametrize("dtype", ["float64", "int64", "int8", "uint8", "bool"])

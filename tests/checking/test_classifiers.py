@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
@@ -11,6 +12,7 @@ import bayescv as bcv
 from bayescv.checking.pairs import events_of, reweighted_pairs
 from bayescv.records import Censoring, Response
 from bayescv.records.exact import fits_table
+from bayescv.report.plots.classifiers import calibration
 from tests.checking.regressions import cross_validated, simulate
 from tests.comparison import builders
 
@@ -125,6 +127,21 @@ def test_a_weak_model_does_not_look_miscalibrated():
         value, se = result.calibration().loc["slope"]
         flagged += abs(value - 1) > 1.96 * se
     assert flagged <= 4
+
+
+def test_a_calibration_plot_names_the_event_and_refuses_two():
+    def named(y, classes):
+        result = in_folds(y, np.where(y, 0.6, 0.3) + np.arange(len(y)) % 7 / 100)
+        (own,) = result.record.held_out
+        own = replace(own, response=replace(own.response, classes=classes))
+        return bcv.CVResult(replace(result.record, held_out=(own,)))
+
+    y = np.arange(60) % 2
+    male, female = named(y, ("female", "male")), named(1 - y, ("male", "female"))
+    assert male.plot("calibration").axes[0].get_xlabel().endswith("of 'male'")
+    records = {"a": male.record, "b": female.record}
+    with pytest.raises(bcv.BayesCVError, match="different classes as the event"):
+        calibration(Figure().subplots(), records)
 
 
 def test_bad_input_is_named(sample):

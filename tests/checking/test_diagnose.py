@@ -83,6 +83,7 @@ def test_identifiers_and_copies_of_the_response_are_ignored(data, result):
     table = result.diagnose(data.assign(**useless))
     assert table.loc[[*useless, "y"], "p_value"].isna().all()
     assert table.index[0] == "x3"
+    assert table.loc["name", "check"] == "ignored: identifier"
 
 
 def test_dates_and_columns_with_gaps_are_tested(data, result):

@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayescv import api
-from bayescv.cli import main
-from bayescv.results import Comparison
+from bayescv.cli import fitting, main, running
 from bayescv.teaching import ConjugateRegression
 
 MODEL_FILE = """\
@@ -58,20 +56,19 @@ def fits(monkeypatch):
     """Replace sampling by a closed form, and record the calls. Some names misbehave."""
     calls = []
 
-    def compare(candidates, cv, **options):
-        ((name, model),) = candidates.items()
-        calls.append(SimpleNamespace(name=name, cv=cv, **options))
+    def cross_validate(task, name, options):
+        cv = task.cv
+        calls.append(SimpleNamespace(name=name, cv=cv, method=task.method, **options))
         if name == "crash":
             raise RuntimeError("the sampler fell over")
         if name == "interrupt":
             raise KeyboardInterrupt
-        y = calls[-1].y = api.inspect(model).values[:, 0]
+        y = calls[-1].y = task.checked[name].reading.observed.values[:, 0]
         result = ConjugateRegression(np.ones((len(y), 1)), y, noise=len(name)).cross_validate(cv)
         problems = ("A fit did not converge.",) * (name == "shaky")
-        run = dataclasses.replace(
-            result.record.run, seed=options.get("seed", 77), problems=problems
-        )
-        return Comparison({name: type(result)(dataclasses.replace(result.record, run=run))})
+        run = dataclasses.replace(result.record.run, seed=options["seed"], problems=problems)
+        return type(result)(dataclasses.replace(result.record, run=run))
 
-    monkeypatch.setattr(api, "compare", compare)
+    monkeypatch.setattr(fitting, "_cross_validate", cross_validate)
+    monkeypatch.setattr(running, "cpu_count", lambda: 1)  # Another process would really sample.
     return calls

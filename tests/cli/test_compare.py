@@ -41,7 +41,7 @@ def test_options_make_the_design(project, bayescv, fits, options, design):
 def test_fit_options_are_passed_on_and_one_seed_serves_all(project, bayescv, fits):
     bayescv(f"{COMPARE} --method exact --tolerance 2 --draws 50 --jobs 1 --checkpoint kept")
     last = fits[-1]
-    assert (last.method, last.tolerance, last.jobs, last.seed) == ("exact", 2, 1, 77)
+    assert (last.method, last.tolerance, last.jobs, last.seed) == ("exact", 2, 1, fits[0].seed)
     assert (last.sampler, last.checkpoint.name) == (bcv.Sampler(draws=50), "kept")
 
 
@@ -139,7 +139,9 @@ def test_exit_codes(project, bayescv, fits, name, code):
         ("", "--cv kfold --folds 13", "only 12 rows"),
         ("", "--cv holdout --test day", "must mark test rows"),
         ("", "--cv future --min-train 2 --time site", "--date-format"),
-        ("", "--data absent.csv", "absent.csv"),
+        ("", "--data absent/*.csv", "No file matches absent/*.csv"),
+        ("", "--by town", "no column 'town'"),
+        ("", "--by x", "None of the 12 parts has the 5 rows"),
         ("", "--out data.csv", "Cannot write"),
         ("del MODELS\n", "--formula site~x", "--family categorical"),
         ("", "--response z", "no column 'z'"),
@@ -154,9 +156,9 @@ def test_bad_input_stops_before_sampling(project, bayescv, fits, code, options, 
 
 
 def test_columns_are_spelled_as_the_model_asks(project, bayescv, fits):
-    clean = bayescv(f"{COMPARE} --json").out
+    clean = bayescv(f"{COMPARE} --json --seed 1").out
     project.data.rename(columns=lambda name: f" {name.upper()}").to_csv("data.csv", index=False)
-    assert bayescv(f"{COMPARE} --json").out == clean
+    assert bayescv(f"{COMPARE} --json --seed 1").out == clean
 
 
 def test_columns_are_respelled_however_a_function_asks_for_them(project, bayescv, fits):

@@ -149,6 +149,7 @@ def test_pandas_fills_a_short_line():
         ("a,b\n−1.5,1\n2,0.54\n", {}, [-1.5, 2]),
         ("a,b\n01,1\n1,2\n", {}, ["01", "1"]),
         ("a,b\n101,1\n102A,1\n", {"text": ("A",)}, ["101", "102A"]),
+        ("a,b\nNA,1\n1.10,1\n", {"text": ("a",)}, ["NA", "1.10"]),
         ("a,b\nTRUE,1\nfalse,1\n", {}, [True, False]),
         ("a,b\n13/02/2024,1\n", {}, [pd.Timestamp("2024-02-13")]),
         ("a,b\n01/02/2024,1\n", {}, ["01/02/2024"]),
@@ -191,6 +192,33 @@ def test_values(read, content, options, expected):
 def test_what_is_unclear_is_refused_with_its_cause(read, content, name, message):
     with pytest.raises(BayesCVError, match=message):
         read(content, name)
+
+
+@pytest.mark.parametrize(
+    ("cells", "as_groups", "otherwise", "note"),
+    [
+        ("1.1|1.10|", "1.1|1.10|", "1.1|1.1|", "Took 1.1 and 1.10 as one value"),
+        ("1E2|100", "1E2|100", "100.0|100.0", "Took 1E2 and 100 as one value"),
+        ("US|NA|", "US|NA|", "US||", "Took NA as missing"),
+        ("0.0|-0.0|1.5", "0.0|-0.0|1.5", "0.0|-0.0|1.5", ""),
+        ("007|7", "007|7", "007|7", ""),
+        ("2|10|NA", "2.0|10.0|", "2.0|10.0|", ""),
+        ("north|NA", "north|", "north|", ""),
+        ("TRUE|NA", "True|", "True|", ""),
+        ("NA|NA", "|", "|", ""),
+    ],
+)
+def test_a_label_is_kept_in_a_grouping_and_never_lost_silently(
+    tmp_path, cells, as_groups, otherwise, note
+):
+    def read(**options):
+        frame, notes, _ = read_table(DataFile(tmp_path / "data.csv", **options))
+        return "|".join(frame["a"].astype(str).fillna("")), "".join(notes).split(" in column")[0]
+
+    (tmp_path / "data.csv").write_text("a,b\n" + "".join(f"{c},x\n" for c in cells.split("|")))
+    assert read(groupings=("A", "absent")) == (as_groups, note and "Kept the labels")
+    assert read() == (otherwise, note)
+    assert read(text=("a",)) == (cells, "")
 
 
 def test_names_are_found_despite_case_and_spacing():

@@ -31,6 +31,7 @@ def test_a_run_on_dask_gives_the_closed_form_and_resumes_locally(project, bayesc
     assert row["elpd"] == pytest.approx(
         truth.cross_validate(bcv.KFold(2)).elpd, abs=4 * row["mcse"]
     )
+    (project.path / "out/result.nc").unlink()  # Or the whole comparison would be skipped.
     assert json.loads(bayescv(command).out)["table"] == [row]
     assert bcv.load("out/result.nc").results["line"].folds["cached"].all()
 

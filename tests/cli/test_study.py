@@ -20,14 +20,14 @@ def test_data_by_models_by_designs(project, bayescv, fits, monkeypatch):
         encoding="utf-8-sig",
     )
     monkeypatch.chdir(project.path.parent)
-    monkeypatch.setattr(bcv.Comparison, "report", lambda self, path: path.touch())
+    monkeypatch.setattr(bcv.Comparison, "report", lambda self, path, brief: path.touch())
     ran = bayescv("run --json --seed 5", str(project.path / "study.toml"))
     found = {(c["data"], c["design"]): c for c in json.loads(ran.out)["comparisons"]}
     assert (ran.code, len(found), len(fits), {call.seed for call in fits}) == (4, 6, 12, {5})
     assert "absent.csv" in found["absent", "rows"]["failed"]["data"]
     assert (found["small", "sites"]["loss"], found["small", "rows"]["loss"]) == ("squared", "log")
     assert bcv.load(project.path / "out/small/rows/result.nc").pointwise.shape == (9, 3)
-    assert "Choose one of" in bayescv("show", str(project.path / "out")).err
+    assert bayescv("show --json", str(project.path / "out")).out == ran.out
 
 
 @pytest.mark.parametrize(
@@ -43,10 +43,11 @@ def test_data_by_models_by_designs(project, bayescv, fits, monkeypatch):
         (HEAD + "seed = 1\nSeed = 2", "set twice"),
         (HEAD + "[designs.a]\nseed = 1", "top of the file"),
         (HEAD + "[[designs]]\ncv = 'loo'", "table with a name"),
-        (HEAD + "[designs.'../up']", "cannot name a design"),
+        (HEAD + "[designs.'']", "empty name"),
         (HEAD + "[formulas]\nflat = 'y ~ 1'", "More than one model is named 'flat'"),
         (HEAD + "[formulas.a]\nfamily = 't'", "needs one formula"),
-        ('data = ["a/x.csv", "b/X.csv"]', "needs its own name"),
+        ('data = "absent.csv"\nmodels = "models.py"', "absent.csv"),
+        ('models = "models.py"\nby = "site"', "needs data"),
         ('data = "new\\table.csv"', "write / between folders"),
     ],
 )
@@ -73,8 +74,8 @@ def test_a_study_ends_with_one_summary_of_its_designs(project, bayescv, fits):
     lines = bayescv("run study.toml").out.split("== Summary ==\n")[1].splitlines()
     rival = rows["table"][1]
     lead = [rival["model"], f"{-rival['elpd_diff']:.1f}", f"{rival['diff_se']:.1f}"]
-    assert lines[1].split() == ["rows", "log", rows["best"], *lead, rows["grade"]]
-    assert lines[2].split()[:3] == ["sites", "squared", sites["best"]]
-    assert float(lines[2].split()[4]) == pytest.approx(sites["ranking"][1]["diff"], rel=0.01)
-    assert lines[3].split() == ["broken", *"-----", "failed"]
+    assert lines[1].split() == ["rows", "12", "log", rows["best"], *lead, rows["grade"]]
+    assert lines[2].split()[:4] == ["sites", "12", "squared", sites["best"]]
+    assert float(lines[2].split()[5]) == pytest.approx(sites["ranking"][1]["diff"], rel=0.01)
+    assert lines[3].split() == ["broken", *"------", "failed"]
     assert f"clear in {rows['decisive'] + sites['decisive']} of 2" in lines[-1]

@@ -81,7 +81,7 @@ def test_unrelated_data_of_another_length_name_no_rows():
 
 def test_a_missing_response_is_named_if_the_design_scores_it():
     both = {"one": observed(Y, NAMES), "two": observed(with_value(1, np.nan), NAMES)}
-    with pytest.raises(BayesCVError, match="'two' has no response in row b"):
+    with pytest.raises(BayesCVError, match="'two' leaves out row b"):
         check_rows_scored(both, plan_of(len(Y)))
 
 

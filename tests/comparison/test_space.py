@@ -48,15 +48,20 @@ def line_scores(plan, x, y):
     return stats.t.logpdf(y, n + 4, level + slope * x, np.sqrt(noise * (1 + leverage)))
 
 
-def principal_components(places):
+def spectrum(places):
     distances, centring = cdist(places, places), np.eye(len(places)) - 1 / len(places)
     correlations = np.exp(-distances / np.median(distances[distances > 0]))
-    return np.linalg.eigh(centring @ correlations @ centring)[1][:, -6:]
+    variances, components = np.linalg.eigh(centring @ correlations @ centring)
+    return variances[::-1], components[:, ::-1]
 
 
-def rates(kind, reach, buffer, design):
+def principal_components(places):
+    return spectrum(places)[1][:, :6]
+
+
+def rates(kind, reach, buffer, design, seed=0):
     """How often the interval leaves out 0: with no effect, with one, and for plain components."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     places = sites(kind, rng)
     buffered = bcv.LeaveOneOut(coordinates=places, buffer=buffer)
     designs = {
@@ -91,7 +96,7 @@ def test_useless_smooth_predictors_seldom_win_and_useful_ones_still_do(kind, rea
 def test_the_waves_are_the_principal_components_even_from_a_sample_of_the_sites():
     for n, agreement in [(100, 1 - 1e-9), (900, 0.9)]:
         places = sites("river", np.random.default_rng(0), n)
-        waves = slowest_waves(places, 6)
+        waves = slowest_waves(places, 6).patterns
         np.testing.assert_allclose(waves.T @ waves, np.eye(6), atol=1e-9)
         np.testing.assert_allclose(waves.sum(axis=0), 0, atol=1e-9)
         assert np.sum((waves.T @ principal_components(places)) ** 2) / 6 > agreement
@@ -99,10 +104,11 @@ def test_the_waves_are_the_principal_components_even_from_a_sample_of_the_sites(
 
 def test_rows_at_a_few_places_get_the_error_of_the_places_totals():
     values, place = np.random.default_rng(0).normal(size=40), np.arange(40) % 4
-    plan = lay_out(bcv.LeaveOneOut(coordinates=place), 40)
+    plan = lay_out(bcv.LeaveOneOut(coordinates=np.eye(4)[place]), 40)  # All are equally far apart.
     covariance = sampling_covariance(plan, [values], np.ones(40))
     assert covariance.df == 3
-    assert covariance.se() == pytest.approx(2 * np.bincount(place, values).std(ddof=1))
+    variance = 4 * np.bincount(place, values).var(ddof=1) * (1 + 1 / 40)
+    assert covariance.se() ** 2 == pytest.approx(variance)
     assert np.isnan(sampling_covariance(plan, [values * (place == 0)], place == 0).se())
 
 
@@ -141,7 +147,8 @@ def test_buffers_are_seen_in_pairs(kind, options):
     plan = lay_out(kind(coordinates=places, **options).split(places))
     values = np.random.default_rng(1).normal(size=plan.n_units)
     covariance = sampling_covariance(plan, [values], np.ones(plan.n_units))
-    assert (covariance.df, covariance.se() > 0) == (min(6, plan.n_folds - 1), True)
+    assert covariance.se() > 0
+    assert min(5, plan.n_folds // 2) <= covariance.df <= min(9, plan.n_folds - 1)
 
 
 @pytest.fixture(scope="module")
@@ -163,13 +170,16 @@ def test_every_error_that_is_shown_is_the_spatial_one(compared, tmp_path):
     places, comparison = compared
     best, rival = comparison.table.index
     leads = (comparison.pointwise[best] - comparison.pointwise[rival]).to_numpy()
-    spatial = np.sqrt(N_SITES * np.mean((principal_components(places).T @ leads) ** 2))
+    variances, components = spectrum(places)
+    sds = np.sqrt(variances[:9])
+    spatial = np.sqrt(N_SITES * np.average((components[:, :9].T @ leads) ** 2, weights=sds))
+    df = round(sds.sum() ** 2 / (sds @ sds))
     error = comparison.table.loc[rival, "diff_se"]
     assert 2 * np.sqrt(N_SITES) * leads.std() < spatial < error < 1.3 * spatial
-    chance = stats.t.cdf(leads.sum() / error, 6)
+    chance = stats.t.cdf(leads.sum() / error, df)
     assert comparison.table.loc[best, "p_best"] == pytest.approx(chance, abs=0.015)
     low, high = np.log(comparison.bayes_factor(best, rival).interval)
-    assert N_SITES * (high - low) / 2 == pytest.approx(stats.t.ppf(0.975, 6) * error)
+    assert N_SITES * (high - low) / 2 == pytest.approx(stats.t.ppf(0.975, df) * error)
     everywhere = comparison.by(np.zeros(N_SITES))["diff_se"].max()
     assert N_SITES * everywhere == pytest.approx(error)
     assert (comparison.by(places[:, 0] > 2)["diff_se"] > 0).sum() == 2

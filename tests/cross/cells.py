@@ -1,7 +1,7 @@
 """A cell of the cross is one spelling of a model under one design. This checks it, unsampled."""
 
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import pytest
@@ -28,6 +28,8 @@ DESIGNS = {
     "window": _forecasts(window=5),
 }
 CLASS_OF_ONE = -1
+# Where values are integrated out: the draws at the one point, and the error of the quadrature.
+DRAWS, ROUGH = 100, 0.02
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Spelling:
     ``write`` takes the frame and returns the candidate, which gets ``data=`` if ``is_recipe``.
     ``arrange`` reorders the base model's frame or makes gaps in it. ``refusals`` are by design.
     ``blind`` are the designs under which it has a log score but no predictions. ``log_slope``
-    gives each row's Jacobian, which a fit to a transformed response leaves out.
+    gives each row's Jacobian, which a fit to a transformed response leaves out. One that
+    ``is_brief`` gets few designs: once it has been read, it is the same as some other spelling.
     """
 
     base: object
@@ -55,6 +58,7 @@ class Spelling:
     arrange: object = lambda d: d
     refusals: dict = field(default_factory=dict)
     blind: tuple = ()
+    is_brief: bool = False
     point: object = lambda d: {"a": A, "b": B, "s": np.log(S)}
     has_known_prior: bool = True
     log_slope: object = lambda d, train: np.zeros(len(d))
@@ -95,12 +99,23 @@ def _checked(spelling, design, is_replaced=False):
     return d, check(None, reading, plan_for(reading, DESIGNS[design](d)), "auto")
 
 
+def _point(spelling, d, inputs):
+    return np.hstack([spelling.point(d)[parameter.name] for parameter in inputs.parameters])
+
+
+def _given(spelling, design, d, plan, train):
+    """Return the rows that are conditioned on: those that the model drops, or that are too old."""
+    given = d["y"].notna().to_numpy() & ~plan.usable
+    if design == "window" and spelling.base.remembers:
+        given |= plan.time < plan.time[train].min()
+    return given
+
+
 def _numbers(spelling, d, checked, fold):
     plan, model = checked.plan, checked.source.model
     target, units = checked.source.target(plan.train(fold)), plan.scored.take(plan.scorings(fold))
-    likelihood, values = model.likelihood, spelling.point(d)
-    inputs = likelihood.inputs
-    point = np.hstack([values[parameter.name] for parameter in inputs.parameters])
+    likelihood, inputs = model.likelihood, model.likelihood.inputs
+    point = _point(spelling, d, inputs)
     symbols = [*inputs.symbols, *inputs.data.values(), likelihood.weights]
     arguments = [*inputs.split(point), *inputs.values(target.data), likelihood.weights_of(target)]
     (sampled,) = Interpreted(symbols, [likelihood.density])(*arguments)
@@ -115,10 +130,7 @@ def _numbers(spelling, d, checked, fold):
 
 def _assert_true(spelling, design, d, plan, fold, got):
     base, train = spelling.base, plan.train(fold)
-    # Rows that the model drops, such as the first of a lag, are conditioned on.
-    given = d["y"].notna().to_numpy() & ~plan.usable
-    if design == "window" and base.remembers:
-        given |= plan.time < plan.time[train].min()
+    given = _given(spelling, design, d, plan, train)
     known = train | given
 
     def log_density(rows):
@@ -140,11 +152,44 @@ def _assert_true(spelling, design, d, plan, fold, got):
         )
 
 
+def _assert_on_average(values, truth):
+    error = values.std(axis=0) / np.sqrt(DRAWS)
+    assert (np.abs(values.mean(axis=0) - truth) < 4.5 * error + ROUGH).all()
+
+
+def _assert_integrated(spelling, design, d, checked, fold):
+    """Check a fold that integrates values out, with exact draws of any that a fit would sample."""
+    base, plan, model = spelling.base, checked.plan, checked.source.model
+    train, units = plan.train(fold), plan.scored.take(plan.scorings(fold))
+    target, likelihood = checked.source.target(train), model.likelihood
+    given = _given(spelling, design, d, plan, train)
+    known, point = train | given, _point(spelling, d, likelihood.inputs)
+    draws, truth = np.tile(point, (DRAWS, 1)), partial(base.log_density, d, train=train)
+    if carried := list(getattr(likelihood, "carried", ())):
+        elements = likelihood.joint.elements[carried]
+        rows = np.where(elements < 0, carried, likelihood.rows[elements])
+        offsets = base.draws(d, known, train, DRAWS)[:, rows] - likelihood.joint.y[carried]
+        draws = np.hstack([draws, offsets / likelihood.spread])
+    got = model.evaluate(draws, target, units)
+    if not carried:
+        assert got.known[0] == pytest.approx(truth(known) - truth(given), abs=ROUGH)
+        assert got.prior[0] == pytest.approx(base.prior(d, train), abs=1e-6)
+    scores = [truth(known | np.isin(np.arange(len(d)), units[k])) for k in range(len(units))]
+    _assert_on_average(np.exp(got.scores - scores + truth(known)), 1)
+    (forecast,) = model.forecast(draws, target, units, 1, 0)
+    means = base.mean(d, known, train)[forecast.row]
+    _assert_on_average(forecast.expectation[..., CLASS_OF_ONE], means)
+
+
 def assert_right(spelling, design):
     """Compare some folds with NumPy, and one with itself after a held-out response is replaced."""
     d, checked = _checked(spelling, design)
     plan, row = checked.plan, _row_to_replace(d)
     holding = next(fold for fold in range(plan.n_folds) if row in plan.test_rows(fold))
+    if checked.source.model.has_dear_predictions:
+        for fold in {min(1, holding), holding}:
+            _assert_integrated(spelling, design, d, checked, fold)
+        return
     folds = {fold: _numbers(spelling, d, checked, fold) for fold in {0, holding, plan.n_folds - 1}}
     for fold, got in folds.items():
         _assert_true(spelling, design, d, plan, fold, got)

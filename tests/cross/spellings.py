@@ -357,10 +357,8 @@ LAGGED_PANEL = LAGGED | {
     "refusals": refused("LeaveFutureOut", "rows", "folds", **ONE_STEP) | NO_GAP
 }
 LAGGED_PANEL["blind"] += ("groups",)
-# Where a normal model reads them inside its graph, held-out values are integrated out.
-FILLED = LAGGED | {"refusals": NO_GAP}
-FILLED_PANEL = LAGGED_PANEL | {"refusals": NO_GAP}
 UNPREDICTED = LAGGED | {"blind": EVERY}
+# Where the model reads them inside its graph, held-out values are integrated out under any design.
 
 
 def after_zero(values, lag=1):
@@ -391,6 +389,11 @@ def lag_in_graph(d, a, b, s, lag=1):
 
 def lag_sliced(d, a, b, s):
     pm.Normal("y", a + pt.concatenate([[0.0], b * col(d, "y")[:-1]]), s, observed=d["y"])
+
+
+def lag_by_matrix(d, a, b, s):
+    """PyTensor folds this product to a constant, which is a shifted copy of the response."""
+    pm.Normal("y", a + b * pm.math.dot(np.eye(len(d), k=-1), col(d, "y")), s, observed=d["y"])
 
 
 def lag_in_logp(d, a, b, s):
@@ -521,10 +524,11 @@ spell(
     FUNCTION,
     **LAGGED,
 )
-spell("lag, in the graph", truths.LAG, lag_in_graph, **FILLED)
-spell("lag, sliced", truths.LAG, lag_sliced, FORMS, **FILLED)
-spell("lag, in a logp", truths.LAG, lag_in_logp, **UNPREDICTED)
-spell("lag, Potential", truths.LAG, lag_potential, **UNPREDICTED)
+spell("lag, in the graph", truths.LAG, lag_in_graph)
+spell("lag, sliced", truths.LAG, lag_sliced, FORMS)
+spell("lag, by a matrix", truths.LAG, lag_by_matrix, FINISHED)
+spell("lag, in a logp", truths.LAG, lag_in_logp, is_brief=True)
+spell("lag, Potential", truths.LAG, lag_potential, is_brief=True)
 spell("lag, Potential of a column", truths.LAG, lag_column(line_by_hand), **UNPREDICTED)
 spell(
     "lag, Potential, first row dropped",
@@ -534,11 +538,11 @@ spell(
     **UNPREDICTED,
 )
 spell("lag, backfilled", truths.LAG, lag_backfilled, **LAGGED)
-spell("lag, carried in scan", truths.LAG, lag_carried_in_scan, **UNPREDICTED)
+spell("lag, carried in scan", truths.LAG, lag_carried_in_scan, is_brief=True)
 spell("lag, passed to scan", truths.LAG, lag_passed_to_scan, **UNPREDICTED)
-spell("lag, from a table", truths.LAG, lag_from_a_table, **UNPREDICTED)
-spell("lag, generative scan", truths.LAG, lag_as_generative_scan, **UNPREDICTED)
-spell("lag, as a drift", truths.LAG, lag_as_drift, **LAGGED)
+spell("lag, from a table", truths.LAG, lag_from_a_table, is_brief=True)
+spell("lag, generative scan", truths.LAG, lag_as_generative_scan, is_brief=True)
+spell("lag, as a drift", truths.LAG, lag_as_drift)
 spell("lag, one vector", truths.LAG.but(remembers=False), lag_as_vector, FINISHED)
 spell("AR", truths.LAG, autoregression)
 spell("AR, gaps", truths.LAG.but(remembers=False), autoregression, arrange=with_gaps)
@@ -567,14 +571,55 @@ spell(
     lambda *all: lag_in_graph(*all, lag=4),
     FINISHED,
 )
-spell("smoothing", truths.SMOOTHING, smoothing, **FILLED)
-spell("smoothing, Potential", truths.SMOOTHING, smoothing_potential, **UNPREDICTED)
+spell("smoothing", truths.SMOOTHING, smoothing, is_brief=True)
+spell("smoothing, Potential", truths.SMOOTHING, smoothing_potential, is_brief=True)
 spell("smoothing, outside", truths.SMOOTHING, smoothing_outside, **LAGGED)
 spell("chain", truths.CHAIN, chain, **LAGGED)
-spell("chain, in scan", truths.CHAIN, chain_in_scan, FORMS, **LAGGED)
+spell("chain, in scan", truths.CHAIN, chain_in_scan, FINISHED)
+spell("chain, in scan", truths.CHAIN, chain_in_scan, ["f(d)", "f(d, train)"], is_brief=True)
 spell("chain, Potential", truths.CHAIN, chain_potential, **UNPREDICTED)
-spell("regimes", truths.REGIMES, regimes, **UNPREDICTED)
-spell("regimes, observed=", truths.REGIMES, regimes_observed, FINISHED, **UNPREDICTED)
+spell("regimes", truths.REGIMES, regimes, FINISHED)
+spell("regimes", truths.REGIMES, regimes, FUNCTION, is_brief=True)
+spell("regimes, observed=", truths.REGIMES, regimes_observed, FINISHED, is_brief=True)
+
+
+def regimes_summed(d, a, b, s):
+    """Run the forward algorithm on the log scale, and read the total from its last message."""
+
+    def step(y, message, mean, s):
+        moved = pt.logsumexp(message[:, None] + np.log([[0.8, 0.2], [0.3, 0.7]]), axis=0)
+        return moved + normal_logp(y, mean * np.arange(2), s)
+
+    def logp(y, mean, s):
+        return pt.logsumexp(loop(step, [y], [pt.as_tensor([0.0, -np.inf])], [mean, s])[-1])
+
+    pm.CustomDist("y", a + b, s, logp=logp, observed=col(d, "y"))
+
+
+def lag_summed(d, a, b, s):
+    y = pt.as_tensor(col(d, "y"))
+    pm.Potential("y", normal_logp(y[0], a, s) + normal_logp(y[1:], a + b * y[:-1], s).sum())
+    return {"observed": col(d, "y")}
+
+
+def diffusion(d, a, b, s):
+    def drift_and_noise(y, a, b, s):
+        return a + (b - 1) * y, s
+
+    first = pm.Normal.dist(a, s)
+    pm.EulerMaruyama("y", 1, drift_and_noise, (a, b, s), init_dist=first, observed=col(d, "y"))
+
+
+def garch(d, a, b, s):
+    pm.GARCH11("y", s, a, b, 1.0, observed=col(d, "y"))
+
+
+spell("regimes, one number", truths.REGIMES, regimes_summed, FINISHED, is_brief=True)
+spell("lag, summed", truths.LAG, lag_summed, is_brief=True)
+spell("diffusion", truths.LAG, diffusion, FINISHED, is_brief=True)
+spell("diffusion, gaps", truths.LAG.but(remembers=False), diffusion, FINISHED, arrange=with_gaps)
+spell("GARCH", truths.GARCH, garch, FINISHED)
+spell("GARCH", truths.GARCH, garch, FUNCTION, is_brief=True)
 
 
 # Panels of series.
@@ -619,29 +664,34 @@ def panel_of_series(body):
 
 spell("panel", truths.PANEL_LAG, lag_column(line), **LAGGED_PANEL)
 spell("panel, by time", truths.PANEL_LAG, lag_column(line), arrange=by_time, **LAGGED_PANEL)
-spell("panel, wide", truths.PANEL_LAG, panel_wide, **FILLED_PANEL)
-spell("panel, pivoted", truths.PANEL_LAG, panel_wide, FUNCTION, arrange=shuffled, **FILLED_PANEL)
-spell("panel, sliced", truths.PANEL_LAG, panel_sliced, **FILLED_PANEL)
+spell("panel, wide", truths.PANEL_LAG, panel_wide)
+spell("panel, pivoted", truths.PANEL_LAG, panel_wide, FUNCTION, arrange=shuffled)
+spell("panel, sliced", truths.PANEL_LAG, panel_sliced)
 spell("panel, no starts", truths.PANEL_LAG, panel_without_starts, FUNCTION, **LAGGED_PANEL)
 spell(
-    "panel, in scan, observed=",
-    truths.PANEL_LAG,
-    panel_in_scan_observed,
-    FINISHED,
-    **LAGGED_PANEL | {"blind": EVERY},
+    "panel, in scan, observed=", truths.PANEL_LAG, panel_in_scan_observed, FINISHED, is_brief=True
+)
+spell("panel, in scan", truths.PANEL_LAG, panel_in_scan, FUNCTION, is_brief=True)
+spell("panel, AR", truths.PANEL_LAG, panel_of_series(autoregression))
+spell(
+    "panel, AR, gaps",
+    truths.PANEL_LAG.but(remembers=False),
+    lambda d, *parameters: autoregression(d, *parameters, y=table(d, "y")),
+    arrange=with_gaps,
 )
 spell(
-    "panel, in scan", truths.PANEL_LAG, panel_in_scan, FUNCTION, **LAGGED_PANEL | {"blind": EVERY}
+    "AR, as a panel of one",
+    truths.LAG,
+    lambda d, *parameters: autoregression(d, *parameters, y=col(d, "y")[None]),
+    is_brief=True,
 )
-spell("panel, AR", truths.PANEL_LAG, panel_of_series(autoregression), blind=("groups",))
-spell("panel, walks", truths.PANEL_WALK, panel_of_series(walk), FINISHED, blind=("groups",))
+spell("panel, walks", truths.PANEL_WALK, panel_of_series(walk), FINISHED)
 spell(
     "panel, walks, pivoted",
     truths.PANEL_WALK,
     panel_of_series(walk),
     FUNCTION,
     arrange=shuffled,
-    blind=("groups",),
 )
 
 
@@ -671,18 +721,39 @@ def matrix(d, a, b, s):
     pm.MatrixNormal("y", mean, rowcov=s**2 * rows, colcov=columns, observed=table(d, "y"))
 
 
-def spatial_lag(d, a, b, s, normalises=True):
+def spatial_lag(d, a, b, s, normalises=True, dot=pt.dot):
     weights = truths.NEIGHBOURS
-    pm.Normal("y", a + pt.tanh(b) * pt.dot(weights, col(d, "y")), s, observed=d["y"])
+    pm.Normal("y", a + pt.tanh(b) * dot(weights, col(d, "y")), s, observed=d["y"])
     if normalises:
         pm.Potential("keep too", pt.log(1 - pt.tanh(b) * np.linalg.eigvalsh(weights)).sum())
 
 
+def process_by_hand(d, a, b, s):
+    precision = pt.linalg.inv(kernel(d, b) + s**2 * np.eye(N))
+    error = col(d, "y") - a
+    spread = pt.linalg.slogdet(precision / (2 * np.pi))[1]
+    pm.Potential("y", (spread - error @ precision @ error) / 2)
+    return {"observed": col(d, "y")}
+
+
+def line_summed(d, a, b, s):
+    pm.Potential("y", normal_logp(col(d, "y"), a + b * col(d, "x"), s).sum())
+
+
+spell("process, by hand", truths.PROCESS, process_by_hand, FINISHED, is_brief=True)
+spell("line, summed", truths.LINE, line_summed, blind=EVERY)
 spell("Student-t process", truths.STUDENT, student_process, FINISHED)
 spell("Student-t process, gaps", truths.STUDENT, student_process, FINISHED, arrange=with_gaps)
 spell("Kronecker", truths.KRONECKER, kronecker, FINISHED)
 spell("matrix", truths.MATRIX, matrix)
 spell("spatial lag", truths.SPATIAL, spatial_lag)
+spell(
+    "spatial lag, from NumPy",
+    truths.SPATIAL,
+    lambda *all: spatial_lag(*all, dot=np.dot),
+    FINISHED,
+    refusals=refused("pm.math.dot", spelling="spatial lag: finished"),
+)
 spell(
     "spatial lag, not normalised",
     truths.SPATIAL,

@@ -15,6 +15,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarni
 
 def _adds_something(spelling, design):
     """Leave out the cells that others stand for, to keep the tests quick."""
+    if spelling.is_brief:
+        return design in (("gap",) if spelling.is_recipe else ("rows", "three steps"))
     if not spelling.base.remembers:
         return design not in ("one step", "three steps", "window")
     return not spelling.is_recipe or design not in ("folds", "window")
@@ -27,6 +29,8 @@ CELLS = [(n, d) for n, each in SPELLINGS.items() for d in DESIGNS if _adds_somet
 def _without_compiling(monkeypatch):
     """Evaluate graphs in Python, since compiling so many models would take an hour."""
 
+    compiled = AtDraws.__call__
+
     @cache
     def interpreted(at_draws):
         inputs = at_draws._inputs
@@ -35,6 +39,8 @@ def _without_compiling(monkeypatch):
         )
 
     def interpret(self, draws, columns, data, *extra, seed=0):
+        if self._inputs.parameters[-1].name == "response":  # It is evaluated thousands of times.
+            return compiled(self, draws, columns, data)
         rest = [*self._inputs.values(data), *extra]
         values = (interpreted(self)(*self._inputs.split(draw), *rest) for draw in draws)
         return np.array(

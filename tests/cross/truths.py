@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, logsumexp, softmax
 
 A, B, S, NU = 0.3, 0.6, 0.8, 4
 N_FIRMS, LENGTH = 3, 12
@@ -60,6 +60,13 @@ class Normal(Base):
         error = (d["y"].to_numpy() - mean)[known]
         return mean + cov[:, known] @ np.linalg.solve(cov[known][:, known], error)
 
+    def draws(self, d, known, train, size):
+        """Draw the whole response, given its known rows."""
+        cov = self.law(d, train)[1]
+        cov = cov - cov[:, known] @ np.linalg.solve(cov[known][:, known], cov[known])
+        mean, rng = self.mean(d, known, train), np.random.default_rng(0)
+        return rng.multivariate_normal(mean, cov, size, check_valid="ignore", method="eigh")
+
 
 class Student(Normal):
     """``law`` gives the centre and the scale matrix."""
@@ -82,25 +89,60 @@ class Independent(Base):
 
 
 class Hidden(Base):
-    """Two states. ``law`` gives each state's density of y, and the chance of moving to state 1."""
+    """Two states. ``law`` has their mean responses, the noise, and their chances of moving to 1."""
+
+    def _filtered(self, d, rows):
+        """Return the log density of some rows, and the chances of the states given those so far."""
+        means, sd, to_one = self.law
+        y = d["y"].to_numpy()[:, None]
+        emissions = stats.norm.pdf(y, means, sd) if sd else 1.0 * (y == means)
+        moves, chances, total = np.column_stack([1 - to_one, to_one]), [[1.0, 0.0]], 0.0
+        for emission, is_known in zip(emissions, rows, strict=True):
+            joint = chances[-1] @ moves * (emission if is_known else 1)
+            chances, total = [*chances, joint / joint.sum()], total + np.log(joint.sum())
+        return total, np.array(chances[1:]), moves
 
     def log_density(self, d, rows, train):
-        emissions, to_one = self.law(d["y"].to_numpy())
-        chances, total = np.array([1 - to_one[0], to_one[0]]), 0.0
-        for row in np.argsort(d["time"].to_numpy()):
-            chances = chances * (emissions[:, row] if rows[row] else 1)
-            total += np.log(chances.sum())
-            one = chances @ to_one / chances.sum()
-            chances = np.array([1 - one, one])
-        return total
+        return self._filtered(d, rows)[0]
 
     def mean(self, d, known, train):
-        """Return the chance that a binary response is 1."""
-        with_one = d.assign(y=np.where(known, d["y"], 1))
-        joint = [
-            self.log_density(with_one, known | row, train) for row in np.eye(len(d), dtype=bool)
-        ]
-        return np.exp(np.array(joint) - self.log_density(d, known, train))
+        _, chances, moves = self._filtered(d, known)
+        for t in reversed(range(len(d) - 1)):
+            chances[t] *= moves @ (chances[t + 1] / (chances[t] @ moves))
+        return chances @ self.law[0]
+
+    def draws(self, d, known, train, size):
+        (_, chances, moves), rng = self._filtered(d, known), np.random.default_rng(0)
+        states, ahead = np.zeros((size, len(d)), int), np.ones((size, 2))
+        for t in reversed(range(len(d))):
+            odds = chances[t] * ahead
+            states[:, t] = rng.random(size) * odds.sum(axis=1) < odds[:, 1]
+            ahead = moves[:, states[:, t]].T
+        return self.law[0][states] + self.law[1] * rng.normal(size=states.shape)
+
+
+class Volatile(Base):
+    """GARCH, whose unknown values are drawn step by step and then weighted by the known ones."""
+
+    def _paths(self, d, rows):
+        noise = np.random.default_rng(0).normal(size=(len(d), 40_000))
+        paths, logs, variance = np.empty_like(noise), np.zeros(noise.shape[1]), 1.0
+        for t, y in enumerate(d["y"]):
+            paths[t] = y if rows[t] else np.sqrt(variance) * noise[t]
+            logs -= rows[t] * (paths[t] ** 2 / variance + np.log(2 * np.pi * variance)) / 2
+            variance = S + A * paths[t] ** 2 + B * variance
+        return paths.T, logs
+
+    def log_density(self, d, rows, train):
+        logs = self._paths(d, rows)[1]
+        return logsumexp(logs) - np.log(len(logs))
+
+    def mean(self, d, known, train):
+        return np.zeros(len(d))
+
+    def draws(self, d, known, train, size):
+        paths, logs = self._paths(d, known)
+        return np.random.default_rng(1).choice(paths, size, p=softmax(logs))
 
 
 def _line(d):
@@ -200,14 +242,9 @@ PANEL_LAG = LAG.but(frame=PANEL)
 WALK = Normal(SERIES, _recursion(lambda k: 1.0 * (k == 1)), remembers=True)
 PANEL_WALK = WALK.but(frame=PANEL)
 SMOOTHING = Normal(SERIES, _recursion(lambda k: B * (1 - B) ** (k - 1.0)), remembers=True)
-CHAIN = Hidden(
-    BINARY, lambda y: (np.array([1 - y, y]), expit(np.array([A, A + B]))), remembers=True
-)
-REGIMES = Hidden(
-    SERIES,
-    lambda y: (stats.norm.pdf(y, [[0], [A + B]], S), np.array([0.2, 0.7])),
-    remembers=True,
-)
+CHAIN = Hidden(BINARY, (np.array([0, 1]), 0, expit(np.array([A, A + B]))), remembers=True)
+REGIMES = Hidden(SERIES, (np.array([0, A + B]), S, np.array([0.2, 0.7])), remembers=True)
+GARCH = Volatile(SERIES, None, remembers=True)
 
 
 def prior_from_row(position):

@@ -12,6 +12,7 @@ import bayescv as bcv
 N, STEP, NOISE = 40, 0.1, 0.15
 TIME = np.arange(N)
 Y = 5.5 + np.random.default_rng(0).normal(0, 0.15, N).cumsum()
+COVARIANCE = 2 + STEP**2 * np.minimum.outer(TIME, TIME) + NOISE**2 * np.eye(N)
 
 
 @pytest.fixture(scope="module")
@@ -28,24 +29,29 @@ def filtered():
     return model
 
 
-def log_evidence(n):
-    covariance = 2 + STEP**2 * np.minimum.outer(TIME, TIME) + NOISE**2 * np.eye(N)
-    return stats.multivariate_normal.logpdf(Y[:n] - 5.5, cov=covariance[:n, :n])
-
-
-def test_windows_of_forecasts_match_the_joint_normal(filtered):
-    cv = bcv.LeaveFutureOut(28, horizon=4, step=4)
-    result = bcv.cross_validate(filtered, cv, seed=1, jobs=1)
-    truth = np.diff([log_evidence(n) for n in range(28, N + 1, 4)])
-    # The filter adds 1e-8 to each variance.
-    np.testing.assert_allclose(result.pointwise["elpd"], truth, atol=1e-3 + 4 * result.mcse)
-    with pytest.raises(bcv.BayesCVError, match="beyond one step"):
-        result.expected_loss("squared")
-
-
 @pytest.mark.parametrize(
-    ("cv", "reason"), [(None, "held-out one"), (bcv.LeaveFutureOut(20, gap=11), "not known yet")]
+    "cv",
+    [
+        bcv.LeaveFutureOut(28, horizon=4, step=4),
+        bcv.LeaveFutureOut(20, gap=3, step=6),
+        bcv.LeaveOneOut(),
+    ],
 )
-def test_the_filter_may_not_read_what_the_design_withholds(filtered, cv, reason):
-    with pytest.raises(bcv.BayesCVError, match=reason):
-        bcv.cross_validate(filtered, cv)
+def test_scores_and_means_match_the_joint_normal(filtered, cv):
+    result = bcv.cross_validate(filtered, cv, seed=1, jobs=1)
+    plan, scores, means = result.record.plan, [], []
+    for scoring, fold in enumerate(plan.fold):
+        known, rows = plan.train(fold), plan.scored[scoring]
+        gain = np.linalg.solve(COVARIANCE[known][:, known], COVARIANCE[known][:, rows])
+        means.append(5.5 + (Y[known] - 5.5) @ gain)
+        spread = COVARIANCE[rows][:, rows] - COVARIANCE[rows][:, known] @ gain
+        scores.append(stats.multivariate_normal.logpdf(Y[rows], means[-1], spread))
+    assert result.reliable
+    # The filter adds 1e-8 to each variance.
+    assert (abs(result.pointwise["elpd"] - scores) < 1e-3 + 5 * result.pointwise["mcse"]).all()
+    np.testing.assert_allclose(result.predictions["mean"], np.hstack(means), atol=0.05)
+
+
+def test_the_filter_needs_a_design(filtered):
+    with pytest.raises(bcv.BayesCVError, match=r"LeaveFutureOut.*LeaveOneOut"):
+        bcv.cross_validate(filtered)

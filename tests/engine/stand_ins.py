@@ -21,7 +21,7 @@ class StandIn:
 
     def __init__(self, y, size, autocorrelation=0.0):
         self.y, self.size, self.autocorrelation = np.asarray(y, float), size, autocorrelation
-        self.n_values = len(y)
+        self.n_values, self.has_dear_scores, self.has_dear_predictions = len(y), False, False
         self.flat = self.discrete = np.zeros(size, bool)
 
     def dispersed(self, n_points, rng):

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import bayescv as bcv
-from bayescv.engine.effort import choose_steps
+from bayescv.engine.effort import Budget, choose_steps
 from bayescv.engine.estimators.handing_on import HandingOn
 from bayescv.engine.monte_carlo import Simulation
+from bayescv.engine.options import Options
 from tests.engine import integrable, shapes
 from tests.engine.stand_ins import Linear, random_effects, regression, run
 
@@ -28,6 +29,11 @@ def test_the_step_that_removes_most_error_for_its_cost_goes_first():
     assert choose_steps(errors, {}, excess=1.5, budget=np.inf) == {cheap: 3, dear: 1}
     assert choose_steps(errors, {}, excess=1.5, budget=40) == {cheap: 2}
     assert choose_steps(errors, {dear: 1}, excess=0, budget=np.inf) == {dear: 1}
+
+
+def test_a_dear_step_waits_while_a_cheap_one_can_go_on_in_the_next_round():
+    cheap, dear = Work(10, room=1), Work(1000)
+    assert choose_steps({cheap: 4.0, dear: 1.0}, {}, excess=3, budget=np.inf) == {cheap: 1}
 
 
 def test_handing_on_copes_with_errors_too_small_to_divide_by():
@@ -62,6 +68,20 @@ def test_by_default_an_error_under_one_nat_may_only_double_the_cost():
     assert default.folds.draws.sum() == 2 * first.folds.draws.sum()
     assert not default.record.run.notes
     assert insisted.mcse <= 0.5
+
+
+def test_by_default_one_noisy_unit_cannot_raise_the_cost_further():
+    step, spent = Work(100, room=7), 100
+    estimates = SimpleNamespace(
+        mcse=0.6,
+        bias=0,
+        failed_fits={},
+        offers=[],
+        removable={step: 0.36},
+        doublings_for_units=lambda allowed: {step: 6},
+    )
+    assert Budget(Options(), spent).next_steps(estimates, spent) == {step: 1}
+    assert Budget(Options(tolerance=0.5), spent).next_steps(estimates, spent) == {step: 6}
 
 
 def test_by_default_an_error_over_one_nat_is_brought_under_it():

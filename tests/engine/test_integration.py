@@ -11,6 +11,7 @@ import bayescv as bcv
 from bayescv.engine.estimators.integration.averaging import Piece, RatioAverages
 from bayescv.engine.estimators.integration.layout import Ratios
 from bayescv.engine.estimators.integration.lines import IntegrationTask
+from bayescv.engine.estimators.integration.rounds import antithetic_rounds
 from bayescv.engine.monte_carlo import variance
 from bayescv.engine.sources import PreparedModel
 from tests.engine import integrable
@@ -200,7 +201,9 @@ def test_the_bias_of_stopping_early_does_not_add_up_over_many_units():
     def divide(draws, units, is_first):
         return [Piece(draws, units, partial(ratios, draws, units))]
 
-    averages = RatioAverages(SimpleNamespace(kept_draws=range(4000)), np.arange(n), divide, 1)
+    fit, rounds = SimpleNamespace(kept_draws=range(4000)), antithetic_rounds(np.zeros(4000), rng)
+    averages = RatioAverages(fit, np.arange(n), rounds, divide, 1)
+    averages.begin(np.arange(n))
     while averages.is_behind:
         for make in averages.tasks(0):
             averages.add(make(), False)

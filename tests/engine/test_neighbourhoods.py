@@ -35,6 +35,15 @@ def test_a_few_parameters_need_few_fits(buffer):
     np.testing.assert_allclose(result.predictions["mean"], means, atol=0.1)
 
 
+@pytest.mark.parametrize(("n_parameters", "most"), [(6, 20), (20, 50)])
+def test_missed_folds_are_grouped_again_and_need_no_bridge(n_parameters, most):
+    model = smooth_regression(n_parameters)
+    result = run(model, LeaveOneOut(coordinates=PLACES, buffer=1))
+    assert_right(result, model)
+    assert len(result.folds) <= most
+    assert "bridge" not in set(result.pointwise["method"])
+
+
 def test_folds_that_weights_cannot_reach_get_their_own_fits():
     # Each row has a parameter that no other row informs, and that its own row fixes sharply.
     model = Linear(np.eye(40), np.random.default_rng(2).normal(0, 3, 40))

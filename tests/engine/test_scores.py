@@ -132,7 +132,7 @@ def test_large_data_use_fewer_draws_only_within_the_tolerance(monkeypatch, toler
     model = regression(3, n=1000)
     monkeypatch.setattr(psis, "_ALWAYS_SMOOTHED", 0)
     whole = run(model, tolerance=tolerance)
-    monkeypatch.setattr(psis, "_QUICK_PASS", 1000)
+    monkeypatch.setattr(psis, "LARGE_DATA", 10)
     result = run(model, tolerance=tolerance)
     assert (result.elpd != whole.elpd) == is_thinned
     assert abs(result.elpd - model.left_out()[0].sum()) < 4 * result.mcse
@@ -232,7 +232,7 @@ def test_a_row_with_no_density_scores_minus_infinity_and_spoils_no_other(cv, met
     result = run(Bounded(y), cv, method=method)
     assert list(np.isinf(result.pointwise.elpd)) == [False] * 12 + [True]
     assert np.isfinite(result.mcse)
-    assert "rows 12" in result.record.run.notes[-1]
+    assert "row 12" in result.record.run.notes[-1]
     assert len(result.record.held_out[0].y) == 13
 
 

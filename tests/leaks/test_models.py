@@ -113,7 +113,9 @@ def test_a_lag_among_the_inputs_allows_one_step_and_joint_log_scores_only(form):
 
 
 def test_a_loss_beyond_one_step_is_refused_with_the_ways_out():
-    with pytest.raises(bcv.BayesCVError, match=r"horizon=1.*pm\.AR.*exogenous=True.*log loss"):
+    with pytest.raises(
+        bcv.BayesCVError, match=r"horizon=1.*inside the model.*exogenous=True.*log loss"
+    ):
         bcv.compare(
             {"m": model(LAGGED["rounded"])}, bcv.LeaveFutureOut(20, horizon=3), loss="squared"
         )

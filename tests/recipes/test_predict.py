@@ -129,7 +129,7 @@ def test_a_mixture_with_a_finished_model_names_the_models_that_can_predict(tuned
     ("new", "message"),
     [
         (NEW[["county"]], "lacks 'x'"),
-        (NEW.assign(x=[np.nan, 1]), "NaN at rows"),
+        (NEW.assign(x=[np.nan, 1]), "NaN at row"),
         (NEW.iloc[:0], "at least one row"),
         (NEW.to_numpy(), "DataFrame"),
     ],

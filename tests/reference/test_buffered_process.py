@@ -19,7 +19,8 @@ def matern(distances, length):
 
 def by_quadrature(distances, y, train, row):
     """Return a held-out row's log score and mean, from a grid over the three parameters."""
-    z = np.linspace(-3.6, 3.6, 37)
+    # Posteriors have sds of about 0.3 or more, at which this step errs by under 1e-4.
+    z = np.linspace(-3.6, 3.6, 19)
     lengths, fields, noises = np.exp(MEANS[:, None] + SD * z)
     field, noise = fields[:, None] ** 2, noises**2
     found = []
@@ -55,7 +56,7 @@ def test_folds_share_their_fits_and_match_quadrature():
     errors = result.pointwise["elpd"] - scores
     print(f"error {errors.sum():+.2f}, mcse {result.mcse:.2f}, {len(result.folds)} fits")
     assert result.reliable
-    assert len(result.folds) < 150 / 5
+    assert len(result.folds) <= 20
     assert abs(errors.sum()) < 4 * result.mcse
     assert (errors.abs() < 5 * result.pointwise["mcse"] + 0.01).all()
     np.testing.assert_allclose(result.predictions["mean"], means, atol=0.05)

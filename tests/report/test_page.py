@@ -106,3 +106,13 @@ def test_a_failure_leaves_the_old_report(tmp_path, monkeypatch):
 def test_a_folder_is_refused(tmp_path):
     with pytest.raises(BayesCVError, match="Give a file name"):
         Comparison({"alone": result(1)}).report(tmp_path)
+
+
+def test_a_brief_report_has_the_verdict_and_fewer_plots(written, tmp_path):
+    comparison, whole = written
+    comparison.report(tmp_path / "brief.html", brief=True)
+    brief = Page(tmp_path / "brief.html")
+    n_brief, n_whole = ([tag for tag, _ in each.tags].count("img") for each in (brief, whole))
+    assert 0 < n_brief < n_whole
+    assert comparison.verdict in brief.text
+    assert "A <b>fit</b> failed." in brief.text

@@ -221,6 +221,19 @@ def test_forecasts_are_drawn_at_one_lead(lead):
     assert_allclose(drawn, [expected.index, expected])
 
 
+def test_a_panels_forecasts_for_one_time_stand_side_by_side():
+    time = 2000 + np.arange(N) % 10
+    x, _ = dots(polynomials(LeaveFutureOut(6, time=time)).results["line"].plot(), 0)
+    assert_array_equal(x.round(), np.repeat([2006, 2007, 2008, 2009], 4))
+    assert np.diff(x).min() > 0.1
+
+
+def test_a_panel_is_drawn_by_step_if_some_time_starts_no_forecast():
+    design = LeaveFutureOut(6, horizon=2, time=2000 + np.arange(N) % 10)
+    x, _ = dots(polynomials(design).results["line"].plot(), 0)
+    assert_array_equal(np.unique(x.round()), [6, 7, 8, 9])
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_calibrated_class_probabilities_follow_the_diagonal(n_classes):
     rng = np.random.default_rng(0)

@@ -47,7 +47,7 @@ def install(monkeypatch):
             usable=~np.isnan(y),
             shape=y.shape,
             for_plan=lambda plan, **_: (reading, source, ()),
-            supplied_fit=lambda: None,
+            supplied_fit=lambda source: None,
             hints=list,
         )
         return reading

@@ -278,7 +278,7 @@ def test_a_leaking_test_set_is_refused(test, cv, message):
     ("make", "message"),
     [
         (lambda: LeaveGroupOut(GROUPS[:-1]), "19 values, but the model has 20 rows"),
-        (lambda: LeaveGroupOut([*GROUPS[:-1], None]), "missing for rows 19"),
+        (lambda: LeaveGroupOut([*GROUPS[:-1], None]), "missing for row 19"),
         (lambda: LeaveGroupOut(["a"] * N), "only one group, 'a'"),
         (lambda: LeaveGroupOut(3), "the name of a column"),
         (lambda: LeaveGroupOut(None), "needs groups"),
@@ -305,7 +305,7 @@ def test_a_leaking_test_set_is_refused(test, cv, message):
         (lambda: LeaveFutureOut(0), "min_train must be"),
         (lambda: LeaveFutureOut(18, horizon=3), "needs 21 distinct times"),
         (lambda: LeaveFutureOut(2, time=["1/2/2020"] * N), "alphabetical"),
-        (lambda: LeaveFutureOut(2, time=[np.nan, *range(19)]), "missing for rows 0"),
+        (lambda: LeaveFutureOut(2, time=[np.nan, *range(19)]), "missing for row 0"),
         (lambda: [([0, 1], [1, 2])], "overlap at positions 1"),
         (lambda: [([], [1])], "training set of split 0 is empty"),
         (lambda: [([0], [])], "test set of split 0 is empty"),

@@ -89,7 +89,7 @@ def test_a_row_that_takes_no_part_needs_no_place():
     assert (
         lay_out(KFold(3, coordinates=["x", "y"], buffer=0.2), data, DATA.index != 7).n_units == 59
     )
-    with pytest.raises(BayesCVError, match=r"coordinates \(x\) is missing for rows 7"):
+    with pytest.raises(BayesCVError, match=r"coordinates \(x\) is missing for row 7"):
         lay_out(KFold(3, coordinates=["x", "y"]), data)
 
 
@@ -102,7 +102,7 @@ def test_a_row_that_takes_no_part_needs_no_place():
         ({"coordinates": XY, "buffer": np.nan}, "0 or more"),
         ({"coordinates": XY, "buffer": "1km"}, "0 or more"),
         ({"coordinates": XY, "buffer": pd.Timedelta(days=1)}, "not one column of dates"),
-        ({"coordinates": XY, "buffer": 9}, "nothing to train on"),
+        ({"coordinates": XY, "buffer": 9}, "nothing to train on.*km with degrees=True"),
         ({"coordinates": XY.T}, r"shape \(2, 60\)"),
         ({"coordinates": []}, r"shape \(0,\)"),
         ({"coordinates": ["x", "z"]}, "'z', which data= lacks"),
@@ -149,3 +149,9 @@ def test_the_outer_folds_of_a_spatial_choice_must_be_spatial():
     with pytest.raises(BayesCVError, match="same coordinates"):
         plan_test(KFold(5), cv, DATA.index, EVERY_ROW)
     assert plan_test(KFold(5, coordinates=XY, buffer=0.2), cv, DATA.index, EVERY_ROW).n_folds == 5
+
+
+def test_a_buffer_in_km_that_covers_a_map_in_degrees_works_with_degrees():
+    with pytest.raises(BayesCVError, match="degrees=True"):
+        LeaveOneOut(coordinates=XY, buffer=50).get_n_splits(XY)
+    assert LeaveOneOut(coordinates=XY, buffer=50, degrees=True).get_n_splits(XY) == len(XY)

@@ -6,6 +6,7 @@ bayescv run models/eight_schools/study.toml --out DIR
 version_2.nc is `version_2_comparison()`, as bayescv 0.2.0 saved it.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -42,7 +43,8 @@ def test_a_file_of_format_version_1_is_read_and_ranked_anew():
 def test_a_file_of_format_version_2_gives_the_numbers_of_a_new_run():
     old, new = bcv.load(Path(__file__).with_name("version_2.nc")), version_2_comparison()
     for name, result in old.results.items():
-        assert_same(result.record.plan, new.results[name].record.plan)
+        # Version 2 did not record what gave the order in time.
+        assert_same(result.record.plan, replace(new.results[name].record.plan, time_source=None))
     for loss in ("log", "crps"):
         pd.testing.assert_frame_equal(old.rank(loss), new.rank(loss))
 

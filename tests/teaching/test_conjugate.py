@@ -115,9 +115,9 @@ def test_missing_responses_are_skipped_under_their_labels():
     ("changes", "message"),
     [
         ({"X": np.ones(3)}, "X has shape"),
-        ({"X": [[1.0], [np.nan], [1.0]]}, "not finite in rows 1"),
+        ({"X": [[1.0], [np.nan], [1.0]]}, "not finite in row 1"),
         ({"y": [1, 2]}, "each of the 3 rows"),
-        ({"y": [1, 2, np.inf]}, "infinite in rows 2"),
+        ({"y": [1, 2, np.inf]}, "infinite in row 2"),
         ({"prior_sd": 0}, "prior_sd must be positive"),
         ({"prior_sd": [1, 2]}, "prior_sd has shape"),
         ({"noise": "unknown"}, "noise must be positive"),

@@ -127,6 +127,8 @@ class _Loops:
         builder, target = self._builder, step.target
         value = write(builder, step.op, [values[view] for view in step.reads], target.dtype)
         if step.fold:
+            if target.index:
+                total = self._total_at_index(target, value.type)
             so_far = self._load(target) if total is None else builder.load(total)
             if step.fold == ps.add and value.type == DOUBLE:
                 # The order of a sum is left to LLVM, whose choice is the same every time.
@@ -136,10 +138,24 @@ class _Loops:
         values[target] = value
         if total is not None:
             builder.store(value, total)
-        elif step in self._stored:
+        if step in self._stored and (total is None or target.index):
             self._store(value, target)
         if step.trail:
             self._store(value, step.trail)
+
+    def _total_at_index(self, target: View, kind: ir.Type) -> ir.Value:
+        """Return a variable with the target's element, which is read only if the index has moved.
+
+        Rows are often sorted by group, and reading back what was just stored would then be slow.
+        """
+        builder, address = self._builder, self._address(target)
+        with builder.goto_entry_block():
+            latest, total = builder.alloca(POINTER), builder.alloca(kind)
+            builder.store(POINTER(None), latest)
+        with builder.if_then(builder.icmp_unsigned("!=", builder.load(latest), address)):
+            builder.store(self._load(target), total)
+        builder.store(address, latest)
+        return total
 
     def _address(self, view: View) -> ir.Value:
         builder = self._builder

@@ -118,6 +118,11 @@ class Step:
     trail: View | None = None
     stage: int = 0
 
+    @property
+    def is_indexed(self) -> bool:
+        """Whether it reads or writes through an index, and so takes one element at a time."""
+        return any(view.index for view in (self.target, *self.reads))
+
 
 class CompiledRoutine(Protocol):
     """A C function of a table, which has the address and then the shape of each array."""
@@ -153,7 +158,8 @@ class Program:
     """Steps and calls, in stages, each of which needs only the stages before it.
 
     Steps of one stage and shape share their loops. So a step can be in the same stage as one whose
-    result it reads element by element, and that result need never be stored.
+    result it reads element by element, and that result need never be stored. Indexed steps have
+    loops of their own, or they would hold all the others to one element at a time.
 
     Attributes
     ----------
@@ -191,6 +197,8 @@ class Program:
         """Return 0 if a reader can take each element as soon as it is computed, and otherwise 1."""
         if isinstance(writer, Call) or isinstance(reader, Call):
             return 1
+        if writer.is_indexed != reader.is_indexed:
+            return 1
         return int(writer.target != read or len(self._writers[read.buffer]) > 1)
 
     def is_stored(self, step: Step) -> bool:
@@ -213,7 +221,7 @@ class Program:
             if isinstance(work, Call):
                 groups[work] = work
             else:
-                steps = groups.setdefault((work.stage, work.target.shape), [])
+                steps = groups.setdefault((work.stage, work.target.shape, work.is_indexed), [])
                 assert isinstance(steps, list)
                 steps.append(work)
         return list(groups.values())

@@ -70,14 +70,20 @@ class Steps(CompiledOnUse[tuple[CompoundStep, Any, list[_Density]]]):
 
     ``categories`` gives the number of values of each Bernoulli or categorical parameter. Those get
     Gibbs updates, and other integers get Metropolis. Continuous parameters get NUTS if the density
-    has a gradient for them, and slice sampling if not, as in ``pm.sample``.
+    has a gradient for them, and slice sampling if not, as in ``pm.sample``. Parameters
+    that are named in ``unstepped`` get no method, and are left to the caller's own ``move``.
     """
 
     def __init__(
-        self, inputs: Inputs, density: Variable, weights: Variable, categories: Mapping[str, int]
+        self,
+        inputs: Inputs,
+        density: Variable,
+        weights: Variable,
+        categories: Mapping[str, int],
+        unstepped: Sequence[str] = (),
     ) -> None:
         self._inputs, self._density, self._weights = inputs, density, weights
-        self.categories = categories
+        self.categories, self._unstepped = categories, unstepped
 
     def sample(
         self,
@@ -88,8 +94,9 @@ class Steps(CompiledOnUse[tuple[CompoundStep, Any, list[_Density]]]):
         preconditioner: Preconditioner | None,
         seed: int,
         check: Callable[[], None],
+        move: Callable[[dict], dict] = lambda point: point,
     ) -> Chain:
-        """Run one chain."""
+        """Run one chain. ``move`` is a further update of the point, which is made at every step."""
         parameters = self._inputs.parameters
         point = self._point(start)
         draws, diverging = np.empty((settings.draws, len(start))), np.zeros(settings.draws, bool)
@@ -101,7 +108,7 @@ class Steps(CompiledOnUse[tuple[CompoundStep, Any, list[_Density]]]):
                 if i == 0:
                     step.stop_tuning()
                 try:
-                    point, statistics = step.step(point)
+                    point, statistics = step.step(move(point))
                 except PyMCSamplingError as error:
                     raise SamplingError(str(error).splitlines()[0]) from error
                 if i >= 0:
@@ -138,6 +145,7 @@ class Steps(CompiledOnUse[tuple[CompoundStep, Any, list[_Density]]]):
         found = enumerate(slopes(self._density, self._inputs.symbols))
         smooth = {i: slope for i, slope in found if is_continuous[i] and slope is not None}
         others = [i for i in range(len(parameters)) if i not in smooth]
+        others = [i for i in others if parameters[i].name not in self._unstepped]
         point = self._point(self._inputs.initial)
         options = {"initial_point": point, "compile_kwargs": {"trust_input": True}}
         methods, densities = [], []

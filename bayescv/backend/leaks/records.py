@@ -19,12 +19,15 @@ class Leaks:
         Why only the log score is valid.
     notes
         Sentences for the result.
+    are_linked
+        Whether any row reads another's response, held out or not.
     """
 
     reads: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
     time: np.ndarray | None = None
     refusal: str | None = None
     notes: tuple[str, ...] = ()
+    are_linked: bool = False
 
     def unpredictable(self, train: np.ndarray) -> np.ndarray:
         """Return the rows whose prediction would read a response that a fold does not know."""

@@ -1,7 +1,7 @@
 """Find which rows read which responses, and refuse a design under which that leaks."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain, product
 
@@ -13,12 +13,14 @@ from bayescv.backend.leaks.columns import ColumnTest
 from bayescv.backend.leaks.designs import check_leaks, ever_held_out, held_together
 from bayescv.backend.leaks.graph import Alteration, predictions_of, prior_reads, reads_in_graph
 from bayescv.backend.leaks.inputs import Input, outside_columns
+from bayescv.backend.leaks.neighbours import refuse_untraced_lag
 from bayescv.backend.leaks.potentials import reads_between_arrays, reads_through_any_array
 from bayescv.backend.leaks.records import Leaks, MadeInputs
 from bayescv.backend.leaks.responses import Copies, Source, find_copies, likely_sources, source_of
 from bayescv.backend.likelihoods import Autoregressive, Likelihood
 from bayescv.backend.reading.assembly import Assembly
 from bayescv.backend.reading.parts import Part
+from bayescv.backend.reading.terms import Structure
 from bayescv.errors import BayesCVError, listing
 from bayescv.records import Candidate, Plan
 
@@ -64,21 +66,26 @@ def find_leaks(
     is_modelled = np.zeros(len(time), bool)
     is_modelled[likelihood.rows] = True
     groups, held = held_together(plan), ever_held_out(plan) & is_modelled
-    pairs, causes, notes = [], [], []
+    pairs, causes, notes, are_linked = [], [], [], isinstance(likelihood, Autoregressive)
     for found in _Search(assembly, candidate, time, groups, held, made or MadeInputs()).findings():
         if (reads := found.reads) is None:
             notes.append(f"{found.subject}. If it is, the scores are too good. {found.advice}")
             continue
+        are_linked |= len(reads) > 0
         if plan.time is None:  # A row that the model drops, as the first of a lag, is given.
             reads = reads[is_modelled[reads[:, 1]]]
         if check_leaks(plan, reads, found.subject, may_skip=is_test, advice=found.advice):
             pairs.append(reads)
             causes.append(found)
-    if not causes and isinstance(likelihood, Autoregressive) and groups is not None:
-        refusal = "A whole series is predicted only as one row. Leave out rows='cells'."
-        return Leaks(refusal=refusal, notes=tuple(dict.fromkeys(notes)))
+    is_independent = assembly.parts[0].term.structure is Structure.INDEPENDENT
+    if is_independent and not (are_linked or candidate.exogenous):
+        refuse_untraced_lag(assembly)
     if not causes:
-        return Leaks(notes=tuple(dict.fromkeys(notes)))
+        leaks = Leaks(notes=tuple(dict.fromkeys(notes)), are_linked=are_linked)
+        if isinstance(likelihood, Autoregressive) and groups is not None:
+            refusal = "A whole series is predicted only as one row. Leave out rows='cells'."
+            return replace(leaks, refusal=refusal)
+        return leaks
     reads, first = np.unique(np.concatenate(pairs), axis=0), causes[0]
     if len(causes) > 1:  # A lag and a lead can each be allowed alone, yet form a circle together.
         check_leaks(plan, reads, first.subject, may_skip=is_test, advice=first.advice)
@@ -86,11 +93,11 @@ def find_leaks(
         notes.append("Rows read earlier responses, so each test score is given those before it.")
     refusal = (
         f"{first.subject}, so predictions beyond one step would read held-out values. Predictions "
-        "need LeaveFutureOut with horizon=1, or a model written with pm.AR."
+        "need LeaveFutureOut with horizon=1, or lags that are taken inside the model, as y[:-1]."
     )
     if first.advice == _IF_INFERRED:
         refusal += f" {_IF_HONEST}"
-    return Leaks(reads, plan.time, refusal, tuple(dict.fromkeys(notes)))
+    return Leaks(reads, plan.time, refusal, tuple(dict.fromkeys(notes)), are_linked=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -253,7 +260,9 @@ class _Search:
                 if not match:
                     continue
                 reads = rows[match.reads]
-                if match.is_own_copy and column.array is not None and column.cells is not None:
+                if match.is_own_copy and part.term.structure is Structure.JOINT:
+                    reads = np.column_stack([rows, rows])  # Its use has no rows to be measured by.
+                elif match.is_own_copy and column.array is not None and column.cells is not None:
                     # The graph may use it as a bound, or shift it, so its use is measured.
                     at = np.full(arrays[column.array].shape, -1)
                     at.flat[column.cells[own]] = rows

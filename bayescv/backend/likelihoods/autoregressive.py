@@ -11,8 +11,8 @@ from pytensor.graph import Variable
 
 from bayescv.backend.compiled.at_draws import AtDraws
 from bayescv.backend.graphs import Inputs
+from bayescv.backend.likelihoods.conditionals import normal_density
 from bayescv.backend.likelihoods.factorised import Factorised
-from bayescv.backend.likelihoods.vector import normal_density
 from bayescv.backend.reading.parts import Part
 from bayescv.backend.reading.series import Recurrence
 from bayescv.engine.protocol import Densities, Forecast, Target
@@ -26,7 +26,7 @@ class Autoregressive(Factorised):
     def __init__(self, inputs: Inputs, part: Part, n_rows: int, prior: Variable) -> None:
         assert part.term.value is not None
         assert part.family is not None
-        series = Recurrence.of(part.term.name, part.term.distribution, inputs)
+        series = Recurrence.of(part.term.distribution, inputs)
         (count, length), order = series.shape, series.order
         self._length, self._order, y = length, order, part.term.value.reshape(series.shape)
         lags = [series.rho[:, j, None] * y[:, order - 1 - j : length - 1 - j] for j in range(order)]

@@ -27,6 +27,10 @@ class Likelihood(ABC):
     complete_density : Variable, optional
         A quicker form for a target that holds nothing out.
     responses : tuple of Response
+    fills_gaps : bool
+        Whether it is a series whose held-out values are predicted from later ones too.
+    has_dear_scores : bool
+        Whether scoring the training rows costs far more than the density itself does.
     is_loose : ndarray of bool
         Unscored elements on rows with nothing to score, which no fold holds out.
     """
@@ -35,6 +39,8 @@ class Likelihood(ABC):
     tempered_density: Variable | None = None
     complete_density: Variable | None = None
     responses: tuple[Response, ...]
+    fills_gaps = False
+    has_dear_scores = False
 
     def __init__(self, inputs: Inputs, parts: Sequence[Part], n_rows: int) -> None:
         self.inputs, self.parts, self.n_rows = inputs, tuple(parts), n_rows

@@ -1,41 +1,37 @@
 """One normal or Student-t vector, such as a marginal Gaussian process or a series with gaps."""
 
-from collections.abc import Iterator
 from math import prod
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.distributions.multivariate import MvStudentTRV
+from pymc.distributions.multivariate import KroneckerNormalRV, MvStudentTRV
+from pytensor.gradient import disconnected_grad
 from pytensor.graph import Variable
 from pytensor.tensor.random.basic import MvNormalRV
-from scipy.special import gammaln
 
+from bayescv.backend.by_draw import ByDraw
 from bayescv.backend.compiled.at_draws import AtDraws
 from bayescv.backend.graphs import Inputs
 from bayescv.backend.likelihoods.base import Likelihood, without_nan
+from bayescv.backend.likelihoods.conditionals import LOG_ROOT_TWO_PI, Cholesky, Given, blocks
 from bayescv.backend.masking import checked_by_element
 from bayescv.backend.reading.parts import Part
 from bayescv.backend.reading.series import SERIES
-from bayescv.backend.reading.terms import Term
-from bayescv.backend.reading.vectors import moments_of
-from bayescv.engine.protocol import Densities, Forecast, Target
+from bayescv.backend.reading.vectors import MAX_STRUCTURED_LENGTH, moments_of
+from bayescv.engine.protocol import Data, Densities, Forecast, Target
 from bayescv.errors import BayesCVError
 from bayescv.records import Ragged
 
 # Each gradient factorises the covariance, whose cost grows with the cube of its length.
 _MAX_LENGTH = 2_000
-# A series, or a Kronecker product, is cheap to fit whole. Beyond this length, holding values out of
-# it would take minutes where that fit takes seconds.
-MAX_STRUCTURED_LENGTH = 500
 _CHUNK = 2_000_000  # Entries of covariance matrices that are held at once: 16 MB.
-_LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
 
 
 class Vector(Likelihood):
     """The training rows have a marginal of the same family, and so has a unit given them.
 
-    With the elements sorted by falling weight, the Cholesky factor splits the density into terms
-    that each condition on the ones before: training rows, then the unit, then the rest.
+    To temper a unit, the elements are sorted by falling weight. The Cholesky factor then splits the
+    density into terms that each condition on the ones before: training rows, the unit, the rest.
     """
 
     def __init__(self, inputs: Inputs, part: Part, n_rows: int, prior: Variable) -> None:
@@ -44,11 +40,15 @@ class Vector(Likelihood):
         assert term.distribution is not None
         assert term.value is not None
         assert part.family is not None
-        is_structured = term.is_filled or not isinstance(
-            term.distribution.owner.op, MvNormalRV | MvStudentTRV
-        )
-        _refuse_if_long(term, term.distribution, is_structured)
-        moments = moments_of(term.name, term.distribution, n, inputs)
+        op = term.distribution.owner.op
+        is_structured = term.equations is not None or not isinstance(op, MvNormalRV | MvStudentTRV)
+        # Leaving one value out of a Kronecker product needs no large matrix.
+        if is_structured and not isinstance(op, KroneckerNormalRV):
+            _refuse_if_longer(MAX_STRUCTURED_LENGTH, term.name, n)
+        _refuse_if_longer(_MAX_LENGTH, term.name, len(term.cells))
+        self.fills_gaps = term.is_chain or isinstance(op, SERIES)
+        self.has_dear_scores = len(self.rows) > MAX_STRUCTURED_LENGTH
+        moments = moments_of(term.distribution, n, inputs)
         y, mean, cov, nu = term.value.ravel(), moments.mean, moments.cov, moments.nu
         if len(term.cells) < n:
             mean, cov = mean[term.cells], cov[term.cells][:, term.cells]
@@ -56,9 +56,11 @@ class Vector(Likelihood):
             self.complete_density = prior + checked_by_element([term.density], inputs)[0].sum()
         order = pt.argsort(-self.weights)
         terms = _chain_of_terms((y - mean)[order], cov[order][:, order], nu, len(term.cells))
-        self.density = prior + (self.weights[order] * terms).sum()
+        self.tempered_density = prior + (self.weights[order] * terms).sum()
+        self.density = prior + _marginal(y - mean, cov, nu, self.weights)
         self._moments = AtDraws(inputs, [prior, np.inf if nu is None else nu, y, mean, cov])
         self._is_student, self.responses = nu is not None, (part.family.response,)
+        self._by_draw = ByDraw()
 
     def evaluate(self, draws: np.ndarray, target: Target, units: Ragged) -> Densities:
         """Evaluate the densities, on the modelled scale."""
@@ -75,27 +77,100 @@ class Vector(Likelihood):
         return self._symmetric_forecast(units, mean, mean + scale * noise, target.data)
 
     def _condition(self, draws: np.ndarray, target: Target, units: Ragged) -> list[np.ndarray]:
-        n, chosen = len(self.rows), self.elements(units)
-        known, step = np.flatnonzero(target.train[self.rows]), max(1, _CHUNK // n**2)
-        chunks = []
+        """Return the log prior, and then what ``Given.conditionals`` does."""
+        chosen, is_known = self.elements(units), target.train[self.rows]
+        known = np.flatnonzero(is_known)
+        if not (len(chosen) and (chosen.sizes == 1).all() and is_known[chosen.values].all()):
+            return self._compute(draws, known, chosen, target.data)
+
+        # One inverse leaves every known value out in turn, so all of them are kept.
+        each = Ragged.singles(known)
+
+        def compute(new: np.ndarray) -> np.ndarray:
+            return np.column_stack(self._compute(draws[new], known, each, target.data))
+
+        rows = self._by_draw.recall(compute, draws, [is_known], target.data)
+        at = np.searchsorted(known, chosen.values)
+        return [*rows[:, :2].T, *(part[:, at] for part in np.hsplit(rows[:, 2:], 4))]
+
+    def _compute(
+        self, draws: np.ndarray, known: np.ndarray, chosen: Ragged, data: Data
+    ) -> list[np.ndarray]:
+        chunks, step = [], max(1, _CHUNK // len(self.rows) ** 2)
         for i in range(0, len(draws), step):
-            values = self._moments(draws[i : i + step], np.arange(2 + n * (n + 2)), target.data)
-            prior, nu, y, mean, cov = np.split(values, [1, 2, 2 + n, 2 + 2 * n], axis=1)
-            vectors = y, y - mean, cov.reshape(-1, n, n), nu if self._is_student else None
-            chunks.append((prior[:, 0], *_conditionals(*vectors, known, chosen)))
+            with np.errstate(all="ignore"):
+                prior, given = self._given(draws[i : i + step], known, data)
+                chunks.append((prior, *given.conditionals(chosen)))
         return [np.concatenate(pieces) for pieces in zip(*chunks, strict=True)]
 
+    def _given(self, draws: np.ndarray, known: np.ndarray, data: Data) -> tuple[np.ndarray, Given]:
+        """Return the log prior, and the vector given its known elements."""
+        prior, nu, y, mean, cov = self._pieces(self._moments, draws, data)
+        return prior, _ByCovariance(y, known, mean, cov, nu[:, None] if self._is_student else None)
 
-def _refuse_if_long(term: Term, rv: Variable, is_structured: bool) -> None:
-    n, limit = prod(term.shape), MAX_STRUCTURED_LENGTH if is_structured else _MAX_LENGTH
-    if (n if is_structured else len(term.cells)) > limit:
-        cure = "Use a basis-function form, such as pm.gp.HSGP."
-        if isinstance(rv.owner.op, SERIES):
-            cure = "Forecast it with LeaveFutureOut, or write it as a latent series."
+    def _pieces(self, function: AtDraws, draws: np.ndarray, data: Data) -> list[np.ndarray]:
+        """Evaluate a function of two numbers, two vectors and a matrix."""
+        n = len(self.rows)
+        values = function(draws, np.arange(2 + n * (n + 2)), data)
+        numbers, *vectors, matrix = np.split(values, [2, 2 + n, 2 + 2 * n], axis=1)
+        # A view of the numbers would keep every matrix in memory.
+        return [*numbers.T.copy(), *vectors, matrix.reshape(-1, n, n)]
+
+
+class _ByCovariance(Given):
+    def __init__(
+        self,
+        y: np.ndarray,
+        known: np.ndarray,
+        mean: np.ndarray,
+        cov: np.ndarray,
+        nu: np.ndarray | None,
+    ) -> None:
+        self.y, self.known, self.nu, self._cov, self._residual = y, known, nu, cov, y - mean
+        identity, is_finite = np.eye(y.shape[1]), np.isfinite(cov).all(axis=(1, 2))
+        cov[~is_finite] = identity
+        self._factor = Cholesky(cov if len(known) == y.shape[1] else cov[:, known[:, None], known])
+        self.log_det = np.where(is_finite, self._factor.log_det, np.nan)
+        cov[np.isnan(self.log_det)] = identity
+        self.pull = self._factor.solve(self._residual[:, known])
+        self.distance = (self.pull * self._residual[:, known]).sum(axis=1)
+
+    @property
+    def precision(self) -> np.ndarray:
+        return self._factor.inverse
+
+    def unknown(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cross = self._cov[:, members[:, :, None], self.known]
+        spread = blocks(self._cov, members) - cross @ self.precision[:, None] @ cross.mT
+        return self._residual[:, members] - np.einsum("suij,sj->sui", cross, self.pull), spread
+
+
+def _refuse_if_longer(limit: int, name: str, n: int) -> None:
+    if n > limit:
         raise BayesCVError(
-            f"{term.name!r} is one joint density of {n:,} values, and the limit for holding some "
-            f"of them out is {limit:,}. {cure}"
+            f"{name!r} is one joint density of {n:,} values, and the limit for holding some of "
+            f"them out is {limit:,}. Use a basis-function form, such as pm.gp.HSGP."
         )
+
+
+def _marginal(residual: Variable, cov: Variable, nu: Variable | None, kept: Variable) -> Variable:
+    """Return the log density of the elements at which ``kept`` is 1 and not 0.
+
+    Differentiating a Cholesky factor costs twice what one inverse does. So the factor is held
+    fixed, and the log determinant and the distance are written so as to keep their slopes.
+    """
+    identity, size = np.eye(*kept.type.shape), kept.sum()
+    residual, cov = residual * kept, pt.switch(kept[:, None] * kept, cov, identity)
+    fixed = disconnected_grad(cov)
+    factor = pt.linalg.cholesky(fixed)
+    inverse = pt.linalg.cho_solve((factor, True), identity)
+    log_det = 2 * pt.log(pt.diagonal(factor)).sum() + (inverse * (cov - fixed)).sum()
+    solved = pt.linalg.cho_solve((factor, True), disconnected_grad(residual), b_ndim=1)
+    distance = 2 * (solved * residual).sum() - (solved[:, None] * cov * solved).sum()
+    if nu is None:
+        return -0.5 * (distance + log_det) - size * LOG_ROOT_TWO_PI
+    constant = pt.gammaln((nu + size) / 2) - pt.gammaln(nu / 2) - size / 2 * pt.log(nu * np.pi)
+    return constant - 0.5 * log_det - (nu + size) / 2 * pt.log1p(distance / nu)
 
 
 def _chain_of_terms(residual: Variable, cov: Variable, nu: Variable | None, n: int) -> Variable:
@@ -103,82 +178,8 @@ def _chain_of_terms(residual: Variable, cov: Variable, nu: Variable | None, n: i
     factor = pt.linalg.cholesky(cov)
     squares = pt.linalg.solve_triangular(factor, residual, lower=True, b_ndim=1) ** 2
     if nu is None:
-        return -0.5 * squares - pt.log(pt.diagonal(factor)) - _LOG_ROOT_TWO_PI
+        return -0.5 * squares - pt.log(pt.diagonal(factor)) - LOG_ROOT_TWO_PI
     # Given k elements, the next has k more degrees of freedom, and a scale that they inform.
     df, spread = nu + np.arange(n), nu + pt.cumsum(squares) - squares
     constant = pt.gammaln((df + 1) / 2) - pt.gammaln(df / 2) - 0.5 * pt.log(np.pi * spread)
     return constant - (df + 1) / 2 * pt.log1p(squares / spread) - pt.log(pt.diagonal(factor))
-
-
-def _conditionals(
-    y: np.ndarray,
-    residual: np.ndarray,
-    cov: np.ndarray,
-    nu: np.ndarray | None,
-    known: np.ndarray,
-    units: Ragged,
-) -> tuple[np.ndarray, ...]:
-    """Return the known density, each unit's, and each element's centre, scale and freedom.
-
-    ``nu`` is a column of degrees of freedom, or None for a normal vector.
-    """
-    usable = np.isfinite(cov).all(axis=(1, 2))
-    cov[~usable] = np.eye(cov.shape[-1])
-    sign, log_det = np.linalg.slogdet(cov[:, known[:, None], known])
-    cov[sign <= 0], residual[~usable | (sign <= 0)] = np.eye(cov.shape[-1]), np.nan
-    precision = np.linalg.inv(cov[:, known[:, None], known])
-    # Dividing this by the precision gives the error of predicting known values from the others.
-    pull = np.einsum("sij,sj->si", precision, residual[:, known])
-    distance = (pull * residual[:, known]).sum(axis=1, keepdims=True)
-    total = _log_density(distance, log_det[:, None], len(known), nu)[:, 0]
-
-    scores = np.empty((len(y), len(units)))
-    mean, scale, freedom = np.full((3, len(y), len(units.values)), np.inf)
-    for same, slots in _by_size(units):
-        members, size = units.values[slots], slots.shape[1]
-        if is_known := np.isin(members, known).all():
-            at = np.searchsorted(known, members)
-            spread = np.linalg.inv(precision[:, at[:, :, None], at[:, None, :]])
-            error = np.einsum("suij,suj->sui", spread, pull[:, at])
-        else:
-            cross = cov[:, members[:, :, None], known]
-            explained = cross @ precision[:, None] @ cross.swapaxes(-1, -2)
-            spread = cov[:, members[:, :, None], members[:, None, :]] - explained
-            error = residual[:, members] - np.einsum("suij,sj->sui", cross, pull)
-        df = None
-        if nu is not None:
-            # The values that a unit is given add to its degrees of freedom, and inform its scale.
-            df = nu + len(known) - size * is_known
-            given = distance - _distance(error, spread) * is_known
-            spread, freedom[:, slots] = spread * ((nu + given) / df)[..., None, None], df[..., None]
-        log_dets = np.linalg.slogdet(spread)[1]
-        scores[:, same] = _log_density(_distance(error, spread), log_dets, size, df)
-        mean[:, slots] = y[:, members] - error
-        scale[:, slots] = np.sqrt(np.abs(np.diagonal(spread, axis1=-2, axis2=-1)))
-    return total, scores, mean, scale, freedom
-
-
-def _by_size(units: Ragged) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the units of each size, with the positions of their members as a matrix."""
-    for size in np.unique(units.sizes):
-        same = np.flatnonzero(units.sizes == size)
-        yield same, units.offsets[same, None] + np.arange(size)
-
-
-def _distance(error: np.ndarray, cov: np.ndarray) -> np.ndarray:
-    """Return the squared Mahalanobis distance of vectors, which are on the last axis."""
-    return (error * np.linalg.solve(cov, error[..., None])[..., 0]).sum(axis=-1)
-
-
-def _log_density(
-    distance: np.ndarray, log_det: np.ndarray, size: int, nu: np.ndarray | None
-) -> np.ndarray:
-    if nu is None:
-        return -0.5 * (distance + log_det) - size * _LOG_ROOT_TWO_PI
-    constant = gammaln((nu + size) / 2) - gammaln(nu / 2) - size / 2 * np.log(nu * np.pi)
-    return constant - 0.5 * log_det - (nu + size) / 2 * np.log1p(distance / nu)
-
-
-def normal_density(error: np.ndarray, cov: np.ndarray) -> np.ndarray:
-    """Return the log density of zero-mean normal vectors, which are on the last axis."""
-    return _log_density(_distance(error, cov), np.linalg.slogdet(cov)[1], error.shape[-1], None)

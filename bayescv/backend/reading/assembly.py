@@ -15,14 +15,19 @@ from bayescv.backend.reading.families import read_family
 from bayescv.backend.reading.layout import Layout, lay_out
 from bayescv.backend.reading.normalisation import normalised
 from bayescv.backend.reading.parts import Part
-from bayescv.backend.reading.potentials import normalised_potential, reweights, with_observed
+from bayescv.backend.reading.potentials import (
+    by_rows,
+    normalised_potential,
+    reweights,
+    with_observed,
+)
 from bayescv.backend.reading.roles import assign_roles, refuse_readers, resolve, whole_name
 from bayescv.backend.reading.terms import Structure, Term, read_term
 from bayescv.backend.reading.vector_transform import transform_of
 from bayescv.errors import BayesCVError, listing
 from bayescv.records import Candidate
 
-_WEIGHTED = (
+WEIGHTED = (
     "The likelihood is weighted: fits use the weights, and each row is scored by its own "
     "unweighted density."
 )
@@ -46,6 +51,8 @@ class Assembly:
         The log density of everything that stays in every fit.
     prior_terms : tuple of Variable
         The same, element by element, for each of those variables.
+    priors : dict
+        Those terms as they were first read, by the model's variable or Potential.
     given : tuple of str
         The observed variables among that.
     is_whole : bool
@@ -59,6 +66,7 @@ class Assembly:
     parts: tuple[Part, ...]
     prior: Variable
     prior_terms: tuple[Variable, ...]
+    priors: Mapping[Variable, Variable]
     given: tuple[str, ...]
     is_whole: bool
     scoring: tuple[str, ...]
@@ -78,12 +86,16 @@ def assemble(model: pm.Model, candidate: Candidate, inputs: Sequence[Variable] =
     refusals.refuse_many_parameters(len(detach.inputs.initial))
 
     responses = [*roles.scored, *roles.unscored]
-    by_cell = candidate.rows == "cells"
     terms = {
-        v: read_term(model, v, densities[v], detach, responses, by_cell=by_cell) for v in responses
+        v: read_term(model, v, densities[v], detach, responses, rows=candidate.rows)
+        for v in responses
     }
-    for variable, values in _observed_by_potential(model, candidate, responses).items():
-        terms[variable] = with_observed(terms[variable], values)
+    explained = _observed_by_potential(model, candidate, responses)
+    for variable in set(responses) & set(model.potentials):
+        if not terms[variable].shape:
+            terms[variable] = by_rows(terms[variable], explained.get(variable), detach.inputs)
+        elif variable in explained:
+            terms[variable] = with_observed(terms[variable], explained[variable])
     declared = candidate.rows or {}
     if not isinstance(declared, str):
         names = (terms[v].name for v in resolve(model, declared, responses, "rows"))
@@ -111,10 +123,11 @@ def assemble(model: pm.Model, candidate: Candidate, inputs: Sequence[Variable] =
         parts,
         total_prior(priors.values()),
         prior_terms=tuple(priors.values()),
+        priors=priors,
         given=tuple(whole_name(model, v) for v in [*roles.given, *roles.unscored] if v not in held),
         is_whole=not roles.dropped,
         scoring=tuple(_heading(list(to_score.values()), parts, layout)),
-        notes=tuple(_unchecked_note(term) for term in scored.values() if not term.is_checked),
+        notes=tuple(unchecked_note(term) for term in scored.values() if not term.is_checked),
     )
 
 
@@ -149,6 +162,9 @@ def _as_densities(
     inputs, is_vouched, scored = detach.inputs, candidate.normalized, {}
     for variable, term in terms.items():
         others = [other for other in terms.values() if other is not term]
+        if term.structure is not Structure.INDEPENDENT:
+            scored[variable] = term
+            continue
         if term.distribution is not None:
             scored[variable] = normalised(term, inputs, is_vouched=is_vouched, is_alone=not others)
             continue
@@ -165,7 +181,7 @@ def _heading(to_score: list[Term], parts: Sequence[Part], layout: Layout) -> Ite
     scored = [part for part in parts if part.is_scored]
     # A term that was to be scored, and is not, is a Potential of weights.
     if len(scored) < len(to_score) or any(part.term.weights is not None for part in scored):
-        yield _WEIGHTED
+        yield WEIGHTED
     if any(part.is_discretized for part in parts):
         yield _DISCRETIZED
     if layout.is_stacked:
@@ -173,7 +189,8 @@ def _heading(to_score: list[Term], parts: Sequence[Part], layout: Layout) -> Ite
         yield f"The responses {names} are taken to be on separate rows."
 
 
-def _unchecked_note(term: Term) -> str:
+def unchecked_note(term: Term) -> str:
+    """Word the note on a density whose total could not be found."""
     return (
         f"Whether {term.name!r} is a normalised density could not be checked. Its scores are right "
         "only if it includes every constant and no weights; if so, pass Candidate(model, "

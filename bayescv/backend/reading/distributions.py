@@ -18,14 +18,14 @@ def unwrapped(rv: Variable) -> Variable:
         return unwrapped(rv.owner.inputs[0])
     if isinstance(op, CustomSymbolicDistRV):
         inner = op.fgraph.bind(rv.owner.inputs)[rv.index]
-        if _is_distribution(inner) and inner.type.ndim == rv.type.ndim:
+        if is_distribution(inner) and inner.type.ndim == rv.type.ndim:
             return unwrapped(inner)
     return rv
 
 
 def parts_of(rv: Variable) -> Iterator[Variable]:
     """Yield a variable's distributions: its own, and those that it mixes or censors."""
-    return filter(_is_distribution, ancestors([rv]))
+    return filter(is_distribution, ancestors([rv]))
 
 
 def is_from_library(op: Op) -> bool:
@@ -34,6 +34,16 @@ def is_from_library(op: Op) -> bool:
         return is_from_library(base)
     is_custom = isinstance(op, CustomDistRV | CustomSymbolicDistRV)
     return not is_custom and type(op).__module__.partition(".")[0] in ("pymc", "pytensor")
+
+
+def is_derived(rv: Variable) -> bool:
+    """Say whether PyMC derives a variable's logp itself, as it does from ``dist=`` alone."""
+    return getattr(rv.owner.op, "inline_logprob", False)
+
+
+def is_by_hand(rv: Variable) -> bool:
+    """Say whether the user wrote a variable's logp."""
+    return isinstance(rv.owner.op, CustomDistRV | CustomSymbolicDistRV) and not is_derived(rv)
 
 
 def is_standard(rv: Variable) -> bool:
@@ -47,7 +57,8 @@ def is_standard(rv: Variable) -> bool:
     return bool(ops) and all(map(is_from_library, ops)) and not adds_unlike and not is_flat
 
 
-def _is_distribution(variable: Variable) -> bool:
+def is_distribution(variable: Variable) -> bool:
+    """Say whether a variable is the draw of a random operation."""
     node = variable.owner
     is_random = node and isinstance(node.op, RandomVariable | SymbolicRandomVariable)
     return bool(is_random) and hasattr(variable, "dtype")

@@ -17,7 +17,7 @@ from pytensor.tensor.subtensor import Subtensor
 from bayescv.backend.graphs import Inputs, is_random
 from bayescv.backend.reading.distributions import is_standard, unwrapped
 from bayescv.backend.reading.normalisation import tail_probabilities
-from bayescv.backend.reading.terms import Term
+from bayescv.backend.reading.terms import Structure, Term
 from bayescv.records import Response
 
 
@@ -91,6 +91,8 @@ def read_family(term: Term, inputs: Inputs) -> Family:
 def _joint(term: Term) -> str | None:
     """Word why a variable whose own density links its rows cannot be predicted by drawing it."""
     assert term.distribution is not None
+    if term.structure is not Structure.INDEPENDENT:
+        return None
     if term.curve is None or (is_standard(term.distribution) and not term.is_wrapped):
         return None
     try:

@@ -13,7 +13,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from bayescv.backend.graphs import has_loop
 from bayescv.backend.reading.assembly import Assembly
-from bayescv.backend.reading.series import SERIES
+from bayescv.backend.reading.series import ANY_SERIES
 from bayescv.backend.reading.terms import Structure, Term
 
 # A dimension with one of these names, or its plural, is taken for time.
@@ -57,9 +57,23 @@ def panel_times(assembly: Assembly) -> pd.Series | None:
     return pd.Series(steps, name="step")
 
 
+def notes_on_time(assembly: Assembly, time: np.ndarray | None) -> tuple[str, ...]:
+    """Point out a panel in each of whose series every value has the same time."""
+    part = assembly.parts[0]
+    if time is None or len(part.term.shape) < 2 or not is_series(part.term):
+        return ()
+    by_series = pd.Series(time[part.rows]).groupby(part.term.cells // part.term.shape[-1])
+    if by_series.nunique().max() > 1:
+        return ()
+    return (
+        f"PyMC runs the series of {part.term.name!r} along the last axis, but time is on another. "
+        "If they are meant to run through time, transpose the table.",
+    )
+
+
 def is_series(term: Term) -> bool:
-    """Say whether a variable is an autoregression or a random walk, or a panel of them."""
-    return term.distribution is not None and isinstance(term.distribution.owner.op, SERIES)
+    """Say whether a variable is one of PyMC's time series, or a panel of them."""
+    return term.distribution is not None and isinstance(term.distribution.owner.op, ANY_SERIES)
 
 
 def holds_series(assembly: Assembly, model: pm.Model) -> bool:

@@ -15,10 +15,10 @@ from pytensor.scalar import Add
 
 from bayescv.backend.graphs import Inputs, is_array
 from bayescv.backend.reading.curves import Curve, factorings, trial_points
-from bayescv.backend.reading.distributions import is_standard, parts_of
+from bayescv.backend.reading.distributions import is_derived, is_standard, parts_of
 from bayescv.backend.reading.intervals import are_bins, interval_cells
 from bayescv.backend.reading.quadrature import LARGE, TOLERANCE, Grid, jumps, nudge, share_an_end
-from bayescv.backend.reading.terms import Structure, Term
+from bayescv.backend.reading.terms import Term
 from bayescv.errors import BayesCVError
 
 # With no more distinct values than this, the response may be a set of codes, such as -1 and 1.
@@ -27,7 +27,7 @@ _MOST_CODES = 12
 MOST_ARRAYS = 3
 # A wide curve sums over the integers to what it integrates to. This shift of the unconstrained
 # parameters divides scales and rates by 400, which tells a density from a probability.
-_NARROWING = -6
+NARROWING = -6
 # Just beyond each margin that people use to test a float for equality.
 _MARGINS = 2 * 10.0 ** np.arange(-15, -3)
 
@@ -74,8 +74,6 @@ def normalised(term: Term, inputs: Inputs, *, is_vouched: bool, is_alone: bool) 
     """
     curve, rv = term.curve, term.distribution
     assert rv is not None
-    if term.structure is not Structure.INDEPENDENT:
-        return term
     if curve is None:
         return replace(term, is_checked=is_vouched or (is_standard(rv) and not term.is_wrapped))
     options = list(_weightings(curve, term.positions))
@@ -100,9 +98,8 @@ def normalised(term: Term, inputs: Inputs, *, is_vouched: bool, is_alone: bool) 
             return replace(_separated(term, factor, rest, finding.masses), is_checked=is_vouched)
     if findings[0].verdict is Verdict.NOT_A_DENSITY and not (is_vouched or _is_baked_in(curve)):
         raise total_error(term.name, findings[0].total)
-    # From dist= alone, PyMC derives the density itself.
-    is_derived = not term.is_wrapped and getattr(rv.owner.op, "inline_logprob", False)
-    return replace(term, masses=findings[0].masses, is_checked=is_vouched or is_derived)
+    is_checked = is_vouched or (is_derived(rv) and not term.is_wrapped)
+    return replace(term, masses=findings[0].masses, is_checked=is_checked)
 
 
 def _weightings(curve: Curve, cells: np.ndarray) -> Iterator[tuple[Variable | None, Curve]]:
@@ -295,7 +292,7 @@ def _totalled(
             found[_Rule.INTEGRAL] = elsewhere
     passing = [rule for rule in rules if found[rule].verdict is Verdict.DENSITY]
     if len(passing) == 2:
-        passing = [r for r in rules if judged_at(_NARROWING, r).verdict is Verdict.DENSITY] or rules
+        passing = [r for r in rules if judged_at(NARROWING, r).verdict is Verdict.DENSITY] or rules
 
     integrated = tables.get(_Rule.INTEGRAL, [])
     if passing == [_Rule.SUM]:

@@ -1,6 +1,7 @@
 """Find what a likelihood Potential is the log density of, and take out its weights."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from pytensor.graph import Variable, clone_replace
 from pytensor.graph.traversal import toposort, walk
 
 from bayescv.backend.graphs import Inputs
+from bayescv.backend.reading.addends import addends
 from bayescv.backend.reading.curves import Curve, factorings, trial_points
 from bayescv.backend.reading.normalisation import (
     MOST_ARRAYS,
@@ -21,7 +23,7 @@ from bayescv.backend.reading.normalisation import (
     tail_probabilities,
     total_error,
 )
-from bayescv.backend.reading.terms import Term
+from bayescv.backend.reading.terms import Structure, Term, potential_term
 from bayescv.errors import BayesCVError
 
 _Trial = tuple[np.ndarray, Finding]
@@ -50,6 +52,31 @@ def with_observed(term: Term, values: ArrayLike) -> Term:
             "scored. Leave those rows out of both."
         )
     return replace(term, explained=y.reshape(len(term.cells), -1))
+
+
+def by_rows(term: Term, values: ArrayLike | None, inputs: Inputs) -> Term:
+    """Read a Potential that is one number: as a sum over rows if it is one, or else as a whole.
+
+    ``values`` are those that ``Candidate.observed`` says it explains.
+    """
+    pieces = addends(term.density, inputs)
+    shape, *others = {inputs.shape_of(each) for each in pieces}
+    if shape and not others:
+        with suppress(BayesCVError):  # Its terms are not those of the rows, or are no densities.
+            rows = potential_term(term.name, sum(pieces[1:], pieces[0]), shape)
+            rows = rows if values is None else with_observed(rows, values)
+            found = normalised_potential(rows, inputs, is_vouched=False, is_alone=True)
+            if found.is_checked and found.explained is not None:
+                return rows
+    if values is None:
+        raise BayesCVError(
+            f"The Potential {term.name!r} is one joint number, and the values that it is the "
+            "density of cannot be found. Name them with Candidate(model, observed=y), or leave out "
+            "the sum, so that it has a term for each row. If it is a penalty, declare it as "
+            "'prior'."
+        )
+    whole = potential_term(term.name, term.density, np.shape(values))
+    return replace(with_observed(whole, values), structure=Structure.JOINT)
 
 
 def normalised_potential(term: Term, inputs: Inputs, *, is_vouched: bool, is_alone: bool) -> Term:

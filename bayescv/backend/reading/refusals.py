@@ -13,7 +13,7 @@ from bayescv.backend.masking import unchecked
 from bayescv.backend.reading.distributions import is_from_library
 from bayescv.backend.reading.layout import Layout
 from bayescv.backend.reading.terms import Structure, Term
-from bayescv.errors import BayesCVError, listing
+from bayescv.errors import BayesCVError, named_rows
 
 # Each parameter is kept at thousands of draws, and each value is evaluated at them. Beyond these
 # sizes a run would take more memory or time than an ordinary machine has.
@@ -53,14 +53,15 @@ def refuse_mixed_structures(terms: list[Term]) -> None:
         if len(terms) > 1 and term.structure is not Structure.INDEPENDENT:
             raise BayesCVError(
                 f"{term.name!r} is one joint likelihood, which cannot be held out together with "
-                "other responses. Score one of them, and pass the others as given=."
+                "other responses. Score one of them, and pass the others as given=; or make each "
+                'whole vector a row, with rows="separate".'
             )
 
 
 def refuse_nan(
     priors: Mapping[Variable, Variable], terms: list[Term], layout: Layout, detach: Detacher
 ) -> None:
-    """Refuse a log density that is NaN wherever it is tried, which means NaN in the data."""
+    """Refuse a log density that is NaN wherever it is tried, as NaN in the data makes it."""
     inputs = detach.inputs
     graphs = unchecked([*priors.values(), *(term.density for term in terms)])
     with running_the_model("evaluate its log density"):
@@ -75,10 +76,11 @@ def refuse_nan(
             rows = layout.rows.get(name, np.empty(0))
             where = ""
             if flag.size == rows.size:
-                where = f" at rows {listing(layout.labels[np.unique(rows[flag.ravel()])])}"
+                where = f" at {named_rows(layout.labels[np.unique(rows[flag.ravel()])])}"
             raise BayesCVError(
                 f"The log density of {name!r} is NaN{where}. Look for missing or invalid values "
-                "in its inputs, and drop or impute them before building the model."
+                "in its inputs, and drop or impute them before building the model. If they are "
+                "sound, give starting values that suit the data with initval=."
             )
 
 

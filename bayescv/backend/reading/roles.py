@@ -114,7 +114,7 @@ def _likelihood_potentials(model: pm.Model, candidate: Candidate) -> list[Variab
     variables = resolve(model, declared, model.potentials, "potentials")
     kinds = dict(zip(variables, declared.values(), strict=True))
     for potential in model.potentials:
-        if kinds.get(potential) not in ("prior", "likelihood"):
+        if kinds.get(potential) not in ("prior", "likelihood", "penalty", "normalizer"):
             raise BayesCVError(
                 f"The Potential {potential.name!r} could be part of the prior or of the "
                 f"likelihood. Say which: Candidate(model, potentials={{{potential.name!r}: "

@@ -5,14 +5,21 @@ from math import prod
 from typing import Self
 
 import pytensor.tensor as pt
-from pymc.distributions.timeseries import AutoRegressiveRV, RandomWalkRV
+from pymc.distributions.timeseries import GARCH11RV, AutoRegressiveRV, EulerMaruyamaRV, RandomWalkRV
 from pytensor.graph import Variable
 from pytensor.tensor.random.basic import NormalRV
 
 from bayescv.backend.graphs import Inputs
-from bayescv.errors import BayesCVError
 
 SERIES = AutoRegressiveRV | RandomWalkRV
+ANY_SERIES = SERIES | GARCH11RV | EulerMaruyamaRV
+
+
+def is_recurrence(rv: Variable) -> bool:
+    """Say whether a variable is an autoregression, or a random walk with normal steps."""
+    if isinstance(rv.owner.op, RandomWalkRV):
+        return isinstance(rv.owner.inputs[1].owner.op, NormalRV)
+    return isinstance(rv.owner.op, AutoRegressiveRV)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +46,7 @@ class Recurrence:
     rho: Variable
 
     @classmethod
-    def of(cls, name: str, rv: Variable, inputs: Inputs) -> Self:
+    def of(cls, rv: Variable, inputs: Inputs) -> Self:
         """Read a variable whose last axis is time."""
         node, (*batch, length) = rv.owner, inputs.shape_of(rv)
         if isinstance(node.op, AutoRegressiveRV):
@@ -49,11 +56,6 @@ class Recurrence:
             sigma, rho = sigma[..., None], rho[..., constant : constant + order]
         else:
             (initial, step), order, rho = node.inputs[:2], 1, pt.ones(1)
-            if not isinstance(step.owner.op, NormalRV):
-                raise BayesCVError(
-                    f"The random walk {name!r} has steps that are not normal. Model its "
-                    "differences as an ordinary observed variable."
-                )
             # PyMC puts time first in the steps.
             drift, sigma = (pt.moveaxis(each, 0, -1) for each in step.owner.inputs[2:])
 

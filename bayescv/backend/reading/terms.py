@@ -1,8 +1,9 @@
 """Read one observed variable, or likelihood Potential, as a list of log-density terms."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -20,9 +21,15 @@ from bayescv.backend.masking import unchecked
 from bayescv.backend.reading.curves import Curve
 from bayescv.backend.reading.distributions import unwrapped
 from bayescv.backend.reading.roles import whole_name
-from bayescv.backend.reading.series import SERIES
-from bayescv.backend.reading.vectors import VECTORS, densities_of_rows_with_gaps
-from bayescv.errors import BayesCVError
+from bayescv.backend.reading.series import ANY_SERIES, is_recurrence
+from bayescv.backend.reading.vectors import (
+    SHORT_SERIES,
+    VECTORS,
+    Equations,
+    densities_of_rows_with_gaps,
+    is_normal_vector,
+)
+from bayescv.errors import BayesCVError, listing
 
 
 class Structure(Enum):
@@ -31,6 +38,7 @@ class Structure(Enum):
     INDEPENDENT = auto()
     VECTOR = auto()
     AUTOREGRESSIVE = auto()
+    JOINT = auto()  # Any other joint density, which has no closed form.
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +76,10 @@ class Term:
         Whether the density is known to be normalised.
     explained : ndarray, shape (E, components), optional
         The values of which a Potential is the log density, if they were declared or found.
-    is_filled : bool
-        Whether it was written row by row, and is read as one vector so that gaps can be filled.
+    equations : Equations, optional
+        How its rows read each other, if it was written row by row and is read as one vector.
+    is_chain : bool
+        Whether those rows read only earlier ones, as a series' do.
     """
 
     name: str
@@ -88,7 +98,8 @@ class Term:
     masses: np.ndarray | None = None
     is_checked: bool = True
     explained: np.ndarray | None = None
-    is_filled: bool = False
+    equations: Equations | None = None
+    is_chain: bool = False
 
     @property
     def positions(self) -> np.ndarray:
@@ -103,11 +114,12 @@ def read_term(
     detach: Detacher,
     held: Collection,
     *,
-    by_cell: bool = False,
+    rows: object = None,
 ) -> Term:
     """Read a variable, whose log density is given. ``held`` are the variables to be predicted.
 
-    With ``by_cell``, each value of a panel of series is an element, and not each series.
+    ``rows`` is ``Candidate.rows``. With "cells", each value of a panel of series is an element, and
+    not each series. With "separate", each of several joint vectors is one element.
     """
     name = whole_name(model, variable)
     dims = tuple(model.named_vars_to_dims.get(name, ()))
@@ -123,13 +135,17 @@ def read_term(
             )
         shape = tuple(detach.inputs.evaluate(unchecked([detached]))[0].shape)
     if variable in model.potentials:
-        if not shape:
-            raise _joint_error(name)
-        nothing = np.empty((prod(shape), 0), int)
-        cells = np.arange(prod(shape))
-        structure, dims = Structure.INDEPENDENT, _padded(dims, shape)
-        return Term(name, structure, shape, dims, cells, detached, nothing, None, None, nothing)
-    return _read_observed(model, variable, detached, shape, dims, detach, held, by_cell)
+        return potential_term(name, detached, shape, dims)
+    return _read_observed(model, variable, detached, shape, dims, detach, held, rows)
+
+
+def potential_term(
+    name: str, density: Variable, shape: tuple[int, ...], dims: tuple[str, ...] = ()
+) -> Term:
+    """Describe a Potential that has a term for each cell of some shape."""
+    cells, nothing = np.arange(prod(shape)), np.empty((prod(shape), 0), int)
+    structure, named = Structure.INDEPENDENT, _padded(dims, shape)
+    return Term(name, structure, shape, named, cells, density, nothing, None, None, nothing)
 
 
 def _read_observed(
@@ -140,10 +156,11 @@ def _read_observed(
     dims: tuple[str, ...],
     detach: Detacher,
     held: Collection,
-    by_cell: bool,
+    rows: object,
 ) -> Term:
     name = whole_name(model, rv)
     is_partial = isinstance(rv.owner.op, PartialObservedRV)
+    missing = None if is_partial else _missing_with_one_density(model, rv, shape)
     source, observed = rv.owner.inputs[0] if is_partial else rv, model.rvs_to_values[rv]
     if isinstance(rv.type, XTensorType) and rv.type.dims[: len(dims)] != dims:
         source, observed = source.transpose(*dims, ...), observed.transpose(*dims, ...)
@@ -158,11 +175,14 @@ def _read_observed(
     # Core axes are those that one element spans, such as the components of a vector.
     n_core = source.owner.op.ndim_supp if is_partial else y.ndim - len(shape)
     structure = Structure.INDEPENDENT
-    if by_cell and n_core == 1 and isinstance(distribution.owner.op, SERIES):
-        structure, n_core = Structure.VECTOR if (places < 0).any() else Structure.AUTOREGRESSIVE, 0
-    elif places.ndim == n_core > 0:
-        structure, n_core = _joint_structure(name, distribution, places), 0
-    elif is_partial and n_core and isinstance(distribution.owner.op, MvNormalRV):
+    op = distribution.owner.op
+    # A whole series cannot be a row if it has gaps, or if there is no other.
+    needs_cells = isinstance(op, ANY_SERIES) and (is_partial or prod(shape) == 1) and len(held) == 1
+    is_panel = (rows == "cells" or needs_cells) and n_core == 1 and not isinstance(op, VECTORS)
+    is_one_row = rows == "separate" and len(held) > 1
+    if is_panel or (places.ndim == n_core > 0 and not is_one_row):
+        structure, n_core = _joint_structure(distribution, places), 0
+    elif is_partial and n_core and isinstance(op, MvNormalRV):
         return _rows_with_gaps(name, dims, places, y, value, distribution)
     elif is_partial and n_core:
         raise BayesCVError(
@@ -170,7 +190,11 @@ def _read_observed(
             "integrated out. Drop those rows, or give each column its own observed variable."
         )
     elif n_core < 0 or y.shape[: len(shape)] != shape:
-        raise _joint_error(name)
+        raise BayesCVError(
+            f"The log density of {name!r} has shape {shape}, which matches neither the rows of "
+            f"its values, of shape {y.shape}, nor the whole. Return one number for each row, or "
+            "one for them all."
+        )
     whole = places.shape[: places.ndim - n_core]
     table = places.reshape(prod(whole), -1)
     cells = np.flatnonzero(table[:, 0] >= 0)
@@ -178,14 +202,20 @@ def _read_observed(
     values = y.ravel()[table[cells]]
     named = _padded(dims, whole)
     term = Term(name, structure, whole, named, cells, density, values, value, distribution, drawn)
-    if structure is not Structure.INDEPENDENT or not values.size:
+    if structure is Structure.VECTOR or not values.size:
         return term
+    if missing is not None:
+        filled = np.where(places < 0, y[0], y[places])
+        logp = partial(_logp_of_both, distribution, missing.index, places >= 0)
+        return replace(term, curve=_curve(model, logp, filled, rv.dtype, detach))
     # The curve of one response takes the other responses as known.
     alone = detach([_conditional(model, source, [rv])])[0] if len(held) > 1 else distribution
     filled = np.full(places.shape if is_partial else y.shape, values.flat[0])
     filled.flat[drawn] = values
     inner = unwrapped(distribution)
-    curve = _curve(model, alone, filled, detach)
+    curve = _curve(model, partial(pm.logp, alone, warn_rvs=False), filled, alone.dtype, detach)
+    if structure is not Structure.INDEPENDENT:
+        return replace(term, curve=curve)
     return replace(term, distribution=inner, curve=curve, is_wrapped=inner is not distribution)
 
 
@@ -217,11 +247,41 @@ def _rows_with_gaps(
     )
 
 
-def _curve(model: pm.Model, rv: Variable, observed: np.ndarray, detach: Detacher) -> Curve | None:
+def _missing_with_one_density(
+    model: pm.Model, rv: Variable, shape: tuple[int, ...]
+) -> Variable | None:
+    """Return a response's missing values, if PyMC gives them one density with the observed ones.
+
+    It does so for all that depends on a variable which has been summed out. Any other variable in
+    that density would be scored along with the response, so it is refused.
+    """
+    others = [each for each in model.basic_RVs if each.owner is rv.owner and each is not rv]
+    if not others:
+        return None
+    name = whole_name(model, rv)
+    if not shape and [each.name for each in others] == [f"{name}_unobserved"]:
+        return others[0]
+    raise BayesCVError(
+        f"{name!r} has one density with {listing(repr(each.name) for each in others)}, since a "
+        "variable on which they depend has been summed out. Pass the model as it was before "
+        "marginalize: discrete parameters can be scored as they are."
+    )
+
+
+def _logp_of_both(rv: Variable, index: int, is_seen: np.ndarray, whole: Variable) -> Variable:
+    """Return the density of a variable and of its missing values, another output of its node."""
+    values = {rv: whole[is_seen], rv.owner.outputs[index]: whole[~is_seen]}
+    return pt.add(*pm.logprob.conditional_logp(values, warn_rvs=False).values())
+
+
+def _curve(
+    model: pm.Model, logp: Callable, observed: np.ndarray, dtype: str, detach: Detacher
+) -> Curve | None:
     """Ask PyMC for the log density again, of a symbol that nothing but the response shares."""
-    symbol = pt.tensor(shape=observed.shape, dtype="float64" if "float" in rv.dtype else "int64")
+    symbol = pt.tensor(shape=observed.shape, dtype="float64" if "float" in dtype else "int64")
     try:
-        graph = pm.logp(rv, symbol, warn_rvs=False)
+        graph = logp(symbol)
+        graph = graph[0] if isinstance(graph, tuple) else graph  # As a marginalised variable's is.
         # A hand-written logp may reach for the model's variables, besides its arguments.
         (graph,) = detach(model.replace_rvs_by_values([graph]))
         curve = Curve(detach.inputs, symbol, graph, observed)
@@ -256,19 +316,13 @@ def _places(model: pm.Model, rv: Variable, y: np.ndarray, detach: Detacher) -> n
     return detach.inputs.evaluate(detach(joined))[0].astype(int)
 
 
-def _joint_structure(name: str, distribution: Variable, places: np.ndarray) -> Structure:
+def _joint_structure(distribution: Variable, places: np.ndarray) -> Structure:
+    """Choose a closed form where there is one."""
     op = distribution.owner.op
-    if places.ndim == 1 and isinstance(op, SERIES):
-        return Structure.VECTOR if (places < 0).any() else Structure.AUTOREGRESSIVE
-    if (places.ndim == 1 and isinstance(op, VECTORS)) or isinstance(op, MatrixNormalRV):
+    if is_recurrence(distribution) and (places >= 0).all():
+        return Structure.AUTOREGRESSIVE
+    is_short = places.size <= SHORT_SERIES
+    if is_recurrence(distribution) and is_short and is_normal_vector(distribution, places.size):
         return Structure.VECTOR
-    raise _joint_error(name)
-
-
-def _joint_error(name: str) -> BayesCVError:
-    return BayesCVError(
-        f"The likelihood {name!r} is one joint number, not a value for each observation, so no "
-        "observation can be held out. Write it with one log density for each row. Of joint "
-        "likelihoods, MvNormal, MvStudentT, KroneckerNormal, MatrixNormal, AR and "
-        "GaussianRandomWalk are supported."
-    )
+    is_vector = (places.ndim == 1 and isinstance(op, VECTORS)) or isinstance(op, MatrixNormalRV)
+    return Structure.VECTOR if is_vector else Structure.JOINT

@@ -6,14 +6,26 @@ from functools import reduce
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.multivariate import KroneckerNormalRV, MatrixNormalRV, MvStudentTRV
+from pymc.distributions.timeseries import AutoRegressiveRV
 from pytensor.graph import Variable
 from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 
 from bayescv.backend.graphs import Inputs
 from bayescv.backend.reading.series import SERIES, Recurrence
-from bayescv.errors import BayesCVError
 
 VECTORS = MvNormalRV | MvStudentTRV | KroneckerNormalRV
+# A series, or a matrix normal, is cheap to fit whole. Beyond this length, holding values out of
+# it as a dense vector would take minutes where that fit takes seconds.
+MAX_STRUCTURED_LENGTH = 500
+# Beyond this length, it is quicker to integrate single values out of a series than to treat it as
+# a dense vector, whose cost grows with the cube of its length.
+SHORT_SERIES = 50
+
+
+def is_normal_vector(series: Variable, n: int) -> bool:
+    """Say whether gaps in an autoregression or a random walk of n values have a closed form."""
+    initial = series.owner.inputs[2 if isinstance(series.owner.op, AutoRegressiveRV) else 0]
+    return isinstance(initial.owner.op, NormalRV) and n <= MAX_STRUCTURED_LENGTH
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +40,31 @@ class Moments:
     nu: Variable | None = None
 
 
-def moments_of(name: str, rv: Variable, n: int, inputs: Inputs) -> Moments:
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """A vector y for which ``weights @ y`` is independently normal round ``constant``.
+
+    ``log_det`` is the log determinant of the weights. It is 0 if rows read only earlier ones.
+    """
+
+    weights: Variable
+    constant: Variable
+    sigma: Variable
+    log_det: Variable | float = 0.0
+
+    @property
+    def moments(self) -> Moments:
+        """The moments of y."""
+        inverse = pt.linalg.inv(self.weights)
+        loadings = inverse * self.sigma
+        return Moments(inverse @ self.constant, loadings @ loadings.T)
+
+
+def moments_of(rv: Variable, n: int, inputs: Inputs) -> Moments:
     """Write a joint distribution of n cells as one vector."""
     op, arguments = rv.owner.op, rv.owner.inputs[2:]  # After the generator and the size.
     if isinstance(op, SERIES):
-        return _of_series(name, rv, n, inputs)
+        return equations_of_series(rv, n, inputs).moments
     nu = None
     if isinstance(op, MvStudentTRV):
         nu, mean, cov = arguments
@@ -48,20 +80,9 @@ def moments_of(name: str, rv: Variable, n: int, inputs: Inputs) -> Moments:
     return Moments(pt.broadcast_to(mean, (n,)), pt.specify_shape(cov, (n, n)), nu)
 
 
-def of_equations(weights: Variable, constant: Variable, sigma: Variable) -> Moments:
-    """Return the moments of y, where ``weights @ y`` is independently normal round ``constant``."""
-    inverse = pt.linalg.inv(weights)
-    loadings = inverse * sigma
-    return Moments(inverse @ constant, loadings @ loadings.T)
-
-
-def _of_series(name: str, rv: Variable, n: int, inputs: Inputs) -> Moments:
-    series = Recurrence.of(name, rv, inputs)
-    if not isinstance(series.initial.owner.op, NormalRV):
-        raise BayesCVError(
-            f"A gap in the series {name!r} can be filled only if its init_dist is pm.Normal.dist. "
-            "Use that, or forecast a series with no missing values by LeaveFutureOut."
-        )
+def equations_of_series(rv: Variable, n: int, inputs: Inputs) -> Equations:
+    """Write an autoregression or a random walk of n cells as equations, one for each cell."""
+    series = Recurrence.of(rv, inputs)
     (count, length), order = series.shape, series.order
     is_step = np.tile(np.arange(length) >= order, count)[:, None]
     rho = pt.repeat(series.rho, length, axis=0)
@@ -72,7 +93,7 @@ def _of_series(name: str, rv: Variable, n: int, inputs: Inputs) -> Moments:
         pt.concatenate([start.reshape((count, order)), rest], axis=1).ravel()
         for start, rest in zip(first, (series.drift, series.sigma), strict=True)
     )
-    return of_equations(np.eye(n) - sum(lags), constant, scale)
+    return Equations(np.eye(n) - sum(lags), constant, scale)
 
 
 def densities_of_rows_with_gaps(rv: Variable, filled: Variable, is_seen: np.ndarray) -> Variable:

@@ -20,7 +20,7 @@ from bayescv.backend.recipes.log_ratios import as_shares
 from bayescv.backend.recipes.recipe import Build, BuildError, Recipe
 from bayescv.backend.recipes.rescaling import Rescaling, Tables, is_rescalable
 from bayescv.backend.recipes.rows import follow_rows, joined_rows, on_frame, responses
-from bayescv.errors import BayesCVError, listing
+from bayescv.errors import BayesCVError, listing, named_rows
 
 
 class UnknownScaleError(BayesCVError):
@@ -111,9 +111,9 @@ class Experiment:
         if waiting.any() and not self.base.candidate.exogenous:
             raise BayesCVError(
                 "The function fails, or builds another model, whenever the response is changed in "
-                f"rows {listing(self.recipe.frame.index[waiting])}, so what it computes from them "
-                "cannot be found. Let it accept other responses there. If it takes nothing from "
-                "them but their observed values, pass Candidate(function, exogenous=True)."
+                f"{named_rows(self.recipe.frame.index[waiting])}, so what it computes from the "
+                "response cannot be found. Let it accept other values there. If it uses them only "
+                "as observed values, pass Candidate(function, exogenous=True)."
             )
 
     def _certain_rows(self) -> np.ndarray:

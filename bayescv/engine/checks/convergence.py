@@ -19,9 +19,11 @@ MAX_RHAT = 1.05
 MAX_DIVERGENCE_RATE = 0.01
 # With fewer effective draws, neither R-hat nor a batch error means much.
 _MIN_ESS = 50
-# A parameter with a flat prior is drifting if its chains are this far apart, or if it ranges over
-# this many of its standard deviations in the full fit. Slow mixing alone does neither.
-_MAX_FLAT_RHAT = 1.2
+# Slow chains give about 1 + 1 / (effective draws in each) for the square of R-hat. So chains that
+# are this far apart would still fail after both of the doublings that a run may have.
+FAR_APART = (1 + 4 * (MAX_RHAT**2 - 1)) ** 0.5
+# A parameter with a flat prior is drifting if its chains are far apart, or if it ranges over this
+# many of its standard deviations in the full fit. Slow mixing alone does neither.
 _MAX_FLAT_RANGE = 1e4
 # Storing a draw, checking it and scoring it take about as long as this many gradients.
 _EVALUATIONS_PER_DRAW = 10
@@ -99,13 +101,15 @@ def diagnose(
 
     Two log-likelihoods are watched: that of the training rows, and that of the target's unit, which
     is also returned. With no unit, a random half of the rows stands in, since modes that fit the
-    data equally well in total, but predict differently, disagree on it. R-hat is the larger of the
+    data equally well in total, but predict differently, disagree on it; or one row, if
+    scores are dear. R-hat is the larger of the
     two, and the effective sample size is that of the first.
     """
     from arviz_stats.base import array_stats
 
     rows = np.flatnonzero(target.train)
-    half = np.sort(np.random.default_rng(0).permutation(rows)[: len(rows) // 2 + 1])
+    n_watched = 1 if model.has_dear_scores else len(rows) // 2 + 1
+    half = np.sort(np.random.default_rng(0).permutation(rows)[:n_watched])
     unit = Ragged.of([target.unit if target.unit.size else half])
     by_chain = cores.map(lambda chain: model.evaluate(chain, target, unit), list(chains))
     of_unit = np.stack([densities.scores[:, 0] for densities in by_chain])
@@ -116,9 +120,11 @@ def diagnose(
     ess = float(array_stats.ess(moving[0]) if moving else diverging.size)
 
     flat = chains[..., model.flat]
-    drifts = any(_rhat(values) > _MAX_FLAT_RHAT for values in np.moveaxis(flat, -1, 0))
+    drifts = any(_rhat(values) > FAR_APART for values in np.moveaxis(flat, -1, 0))
     if preconditioner:
-        ranges = np.ptp(flat, axis=(0, 1)) / preconditioner.scale[model.flat]
+        stretched = ((1 + preconditioner.stretch) ** 2 - 1) @ preconditioner.basis**2
+        deviations = preconditioner.scale * np.sqrt(1 + stretched)
+        ranges = np.ptp(flat, axis=(0, 1)) / deviations[model.flat]
         drifts |= bool((ranges > _MAX_FLAT_RANGE).any())
     within = rhat
     if not rhat <= MAX_RHAT:

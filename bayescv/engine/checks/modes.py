@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayescv.engine.execution.workers import Cores
-from bayescv.engine.fits.starts import dispersed_points, fit_preconditioner
+from bayescv.engine.fits.preconditioning import sampler_preconditioner
+from bayescv.engine.fits.starts import dispersed_points
 from bayescv.engine.protocol import (
     NO_UNITS,
     ChainSettings,
@@ -56,9 +57,10 @@ class Scouts:
         """The chains, thinned."""
         return self.chains[:, _THINNING - 1 :: _THINNING]
 
-    def preconditioner(self) -> Preconditioner:
+    def preconditioner(self, model: Model, full: Target) -> Preconditioner:
         """Return the rough shape of the posterior, within the modes that matter."""
-        return fit_preconditioner(self.chains[self.mass >= self.mass.max() - self._margin])
+        chains = self.chains[self.mass >= self.mass.max() - self._margin]
+        return sampler_preconditioner(model, full, chains)
 
     def starts(self, chains: int) -> np.ndarray:
         """Spread chains over the modes that matter, so that R-hat sees any rivalry among them."""
@@ -73,6 +75,18 @@ class Scouts:
         """Say whether some scout's mode clearly outweighs those of a fit's chains."""
         mass = max(_log_mass(model, full, chain[-500:]) for chain in chains)
         return bool(self.mass.max() > mass + self._margin)
+
+    def matter_beside(self, model: Model, full: Target, chains: np.ndarray) -> np.ndarray:
+        """Flag the scouts whose modes are not negligible beside those of a fit's chains.
+
+        A slow scout underrates the width of its mode, so a typical height is enough.
+        """
+        heights = log_posterior(model, full, np.concatenate(self.draws))
+        ends = chains[:, -_DRAWS:]
+        lowest = log_posterior(model, full, np.concatenate(ends)).min()
+        mass = min(_log_mass(model, full, end) for end in ends)
+        is_high = heights.reshape(len(self.mass), -1).mean(axis=1) >= lowest
+        return is_high | (self.mass >= mass - self._margin)
 
     def rival(self, model: Model, target: Target) -> np.ndarray | None:
         """Return a point in a mode that the full data rule out but the target does not."""
@@ -143,16 +157,21 @@ class Scouts:
 
 @dataclass(frozen=True, eq=False)
 class ScoutTask:
-    """Run short chains from dispersed points, and weigh the mode that each settles in."""
+    """Run short chains, and weigh the mode that each settles in.
+
+    They start from dispersed points, unless ``starts`` has a point for each.
+    """
 
     target: Target
     settings: ChainSettings
     seed: int
+    starts: np.ndarray | None = None
 
     def run(self, model: Model, cores: Cores) -> Scouts:
         """Run the scouts."""
         rng, count = np.random.default_rng(self.seed), self.settings.chains
-        starts = dispersed_points(model, self.target, count, rng)
+        given = self.starts
+        starts = dispersed_points(model, self.target, count, rng) if given is None else given
         seeds = rng.integers(2**62, size=count).tolist()
         short = replace(self.settings, draws=_DRAWS, tune=_TUNE, max_depth=_MAX_DEPTH)
 

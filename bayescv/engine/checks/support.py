@@ -51,6 +51,7 @@ def find_bounds(
         The axes that were left out.
     """
     affordable, n_outward, untried = MAX_CELLS // model.n_values, 0, np.empty(0, int)
+    affordable = 0 if model.has_dear_scores else affordable
     if axes is None:
         shuffled = np.random.default_rng(0).permutation(np.flatnonzero(~model.discrete))
         axes, untried = np.split(shuffled, [np.clip(affordable, 20, 2_000)])

@@ -7,10 +7,8 @@ import numpy as np
 from bayescv.engine.blocks import Blocks, find_blocks
 from bayescv.engine.checks.modes import Scouts
 from bayescv.engine.checks.support import find_bounds
+from bayescv.engine.monte_carlo import N_TRIALS
 from bayescv.engine.problem import Problem
-
-# Draws at which a split into blocks is confirmed. Each finds a given flaw with probability 1/4.
-_TRIALS = 40
 
 
 class UnitChecks:
@@ -22,7 +20,7 @@ class UnitChecks:
 
     def __init__(self, problem: Problem, draws: np.ndarray, scouts: Scouts | None) -> None:
         self._problem, self._draws, self._scouts = problem, draws, scouts
-        self.trial_draws = draws[:: max(1, len(draws) // _TRIALS)]
+        self.trial_draws = draws[:: max(1, len(draws) // N_TRIALS)]
 
     @cached_property
     def has_own_data(self) -> np.ndarray:

@@ -19,7 +19,7 @@ from bayescv.engine.fits.full import FullFit
 from bayescv.engine.fits.pooled import Fit
 from bayescv.engine.fits.sampling import SamplingTask
 from bayescv.engine.monte_carlo import N_BATCHES, Batched, Simulation
-from bayescv.engine.predictions import Drawn, Predictions, draw_responses, thinning
+from bayescv.engine.predictions import Drawn, Predictions, draw_responses, predicting_draws
 from bayescv.engine.problem import Problem
 from bayescv.engine.protocol import Model, evaluate_in_chunks
 from bayescv.records import Ragged
@@ -28,8 +28,6 @@ from bayescv.records import Ragged
 _MIN_OVERLAP = 0.2
 # Six halvings of every gap. That joins posteriors over 100 standard deviations apart.
 _MAX_RUNGS = 65
-# With fewer shared draws than this, the error of a bridge is not known.
-_MIN_SHARED = 20
 _UNJOINED = "The fits with and without {units} have too few draws in common to give a score."
 
 
@@ -125,14 +123,22 @@ class RungTask:
         """Fit, and keep the unit's log-likelihood."""
         target, run, predictions = self.sampling.target, self.sampling.run(model, cores), None
         if self.rows is not None:
-            draws = run.draws[thinning(len(run.draws), model.n_values)]
+            draws = run.draws[predicting_draws(model, len(run.draws))]
             drawn = draw_responses(model, draws, target, Ragged.of([self.rows]), self.sampling.seed)
             predictions = drawn.summarise(np.array([self.scoring]))
         likelihood = run.unit_likelihood if target.unit.size else np.zeros(len(run.draws))
         return RungOutcome(run.diagnostics, likelihood, predictions)
 
 
-class Rung(Fit):
+class TemperedFit(Fit):
+    """A fit whose every outcome has the log-likelihood of a unit at each draw."""
+
+    def likelihood(self) -> Batched:
+        """Pool the unit's log-likelihood over the runs."""
+        return Batched.of_runs([outcome.likelihood for outcome in self.outcomes])
+
+
+class Rung(TemperedFit):
     """The fit of one unit's fold, with that unit's likelihood to the power beta."""
 
     def __init__(self, problem: Problem, full: FullFit, scoring: int, beta: float) -> None:
@@ -149,10 +155,6 @@ class Rung(Fit):
         sampling = self._full.warm_start(self, problem.tempered(scoring, self.beta), length, seed)
         predicts = self._predicts and run == 0 and problem.options.predicts
         return RungTask(sampling, scoring, problem.plan.scored[scoring] if predicts else None)
-
-    def likelihood(self) -> Batched:
-        """Pool the unit's log-likelihood over the runs."""
-        return Batched.of_runs([outcome.likelihood for outcome in self.outcomes])
 
 
 class Ladder:
@@ -183,7 +185,9 @@ class Ladder:
         """Estimate anew, given the unit's log-likelihood under the full fit if that is a rung."""
         self._runs_seen = sum(len(rung.outcomes) for rung in self.rungs.values())
         likelihoods = {
-            beta: rung.likelihood() for beta, rung in self.rungs.items() if isinstance(rung, Rung)
+            beta: rung.likelihood()
+            for beta, rung in self.rungs.items()
+            if isinstance(rung, TemperedFit)
         }
         if under_full_fit:
             likelihoods[1.0] = under_full_fit
@@ -196,7 +200,8 @@ class Ladder:
             total += ratio.value
             errors[self.rungs[low]] += ratio.lower_errors
             errors[self.rungs[high]] += ratio.upper_errors
-            is_joined &= ratio.shared >= _MIN_SHARED
+            # The error of a bridge is not known unless each batch can have a shared draw.
+            is_joined &= ratio.shared >= N_BATCHES
             if ratio.split is not None:
                 missing.append(low + ratio.split * (high - low))
         has_failed = any(rung.fault for rung in self.rungs.values())
@@ -221,7 +226,9 @@ class Bridge(Estimator):
             return new[-1]
 
         for scoring, ladder in self._ladders.items():
-            ladder.rungs |= {beta: add_rung(scoring, beta) for beta in ladder.missing}
+            for beta in ladder.missing:
+                if self.problem.model.can_temper(self.problem.tempered(scoring, beta)):
+                    ladder.rungs[beta] = add_rung(scoring, beta)
         for scoring in scorings.tolist():
             if scoring not in self._ladders:
                 bottom = add_rung(scoring, 0.0)

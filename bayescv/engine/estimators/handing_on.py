@@ -11,9 +11,9 @@ import pandas as pd
 from bayescv.engine.blocks import MAX_BLOCK_SIZE
 from bayescv.engine.effort import SPARE
 from bayescv.engine.estimators.base import Estimator
-from bayescv.engine.estimators.integration.averaging import EVALUATIONS_PER_LINE, FIRST_DRAWS
+from bayescv.engine.estimators.integration.averaging import EVALUATIONS_PER_LINE
 from bayescv.engine.execution.workers import Task
-from bayescv.engine.monte_carlo import Simulation
+from bayescv.engine.monte_carlo import FIRST_DRAWS, Simulation
 
 
 @dataclass(eq=False)

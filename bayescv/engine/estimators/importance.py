@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Log weights within this range are all but equal, whatever tail is fitted to them.
-_EVEN_RANGE = 0.1
+# Weights that differ by under this share of their size are *flat*, and their tail cannot matter.
+FLAT = 0.1
 # An average is *uneven*, or ruled by a few draws, if it rests on under this share of them.
 _MIN_SHARE = 0.05
 # So is one that rests on under half, with a Pareto k above this, since its variance is not finite.
@@ -28,7 +28,7 @@ class Smoothed(NamedTuple):
 
 
 def smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> Smoothed:
-    """Smooth one vector of log weights with ArviZ, and judge k by its limit for this many draws."""
+    """Smooth one vector of log weights with ArviZ, and judge its k."""
     from arviz_stats.base import array_stats
 
     try:
@@ -39,9 +39,14 @@ def smooth(log_weights: np.ndarray, efficiency: float = 1.0) -> Smoothed:
         smoothed, k = log_weights, np.nan
     if np.isnan(smoothed).any():
         smoothed, k = log_weights, np.nan
+    return Smoothed(smoothed, float(k), bool(have_failed(log_weights, k)))
+
+
+def have_failed(log_weights: np.ndarray, pareto_k: np.ndarray | float) -> np.ndarray:
+    """Flag the columns whose k is unknown or too high for this many draws, unless they are flat."""
     limit = min(0.7, 1 - 1 / np.log10(len(log_weights)))
     with np.errstate(invalid="ignore"):
-        return Smoothed(smoothed, float(k), not (k <= limit or np.ptp(log_weights) < _EVEN_RANGE))
+        return ~((pareto_k <= limit) | (np.ptp(log_weights, axis=0) < FLAT))
 
 
 def effective_share(log_weights: np.ndarray) -> np.ndarray:

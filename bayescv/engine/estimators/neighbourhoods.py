@@ -13,7 +13,13 @@ from scipy import sparse
 
 from bayescv.engine.estimators.base import Estimator, Scores
 from bayescv.engine.estimators.importance import effective_share
-from bayescv.engine.estimators.refits import FoldFit, FoldOutcome, FoldTask, average_fold
+from bayescv.engine.estimators.refits import (
+    MOST_FOLDS,
+    FoldFit,
+    FoldOutcome,
+    FoldTask,
+    average_fold,
+)
 from bayescv.engine.execution.workers import Cores
 from bayescv.engine.fits.full import FullFit
 from bayescv.engine.monte_carlo import Batched
@@ -22,14 +28,9 @@ from bayescv.engine.problem import Problem
 from bayescv.engine.protocol import NO_UNITS, Model
 from bayescv.records import Plan
 
-# A fold is served if its weights keep this share of the draws. It is half of what a forecast asks,
-# since a fit may be lengthened fourfold and still cost less than one for each of its folds.
-_MIN_SHARE = 0.25
-# The share of a fold's training rows that a shared fit may lack: at first, and then for the folds
-# that are still missed. With a third gone, three parameters' weights keep about half of the draws.
-_MAY_LACK = (1 / 3, 1 / 4, 1 / 8)
-# The most folds in one task, so that several workers have something to do.
-_MOST_FOLDS = 50
+# The share of a fold's training rows that a first shared fit may lack. With a third gone, the
+# weights of three parameters typically keep half of the draws.
+_MAY_LACK = 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class SharedOutcome(FoldOutcome):
 class SharedTask(FoldTask):
     """Fit the rows that some folds share, and carry the draws to each by importance weights.
 
-    A first run passes over the folds whose weights are uneven or have too high a Pareto k.
+    A first run *misses* each fold that it cannot serve as soundly as a fit of its own would.
     """
 
     def run(self, model: Model, cores: Cores) -> SharedOutcome:
@@ -54,17 +55,28 @@ class SharedTask(FoldTask):
         for position, fold in enumerate(() if has_failed else self.folds):
             cores.check()
             after = model.evaluate(draws.values, fold.target, fold.scored_rows)
-            weights = (after.known - before.known) + (after.prior - before.prior)
-            if self.is_first and not effective_share(weights) >= _MIN_SHARE:
+            weights = after.log_weights_from(before)
+            # The weights must leave as many effective draws as any fit needs.
+            n_effective = run.diagnostics.ess * float(effective_share(weights))
+            if self.is_first and replace(run.diagnostics, ess=n_effective).fault:
                 continue
             average = average_fold(model, draws, fold, weights, seed, after)
-            if not (self.is_first and average.has_failed):
+            # If an uneven average were kept, its unit would go on to a bridge, of two more fits.
+            if not (self.is_first and (average.has_failed or average.is_uneven.any())):
                 averages[position] = average
         return SharedOutcome(run.diagnostics, (*averages.values(),), run.draws[:0], (*averages,))
 
 
 class SharedFit(FoldFit):
-    """The fit of the rows that several folds all train on. It goes by the first fold's number."""
+    """The fit of the rows that several folds all train on. It goes by the first fold's number.
+
+    Attributes
+    ----------
+    members : list of int
+        The folds that it tries to serve.
+    attempt : int
+        1 for the first try at those folds, 2 for the next, and so on.
+    """
 
     def __init__(self, problem: Problem, full: FullFit, members: list[int], attempt: int) -> None:
         super().__init__(problem, full, members[0], members[0], n_kept=0)
@@ -88,33 +100,42 @@ class SharedFit(FoldFit):
         target = problem.source.target(self._train)
         target = replace(target, train=target.train & ~problem.impossible)
         seed = problem.options.seed_for("shared fit", self.fold, self.attempt, run)
-        sampling = self._full.warm_start(self, target, length, seed)
+        sampling = self._full.warm_start(self, target, self.attempt if is_first else length, seed)
         folds, predicts = tuple(map(problem.fold, self.folds)), problem.options.predicts
         return SharedTask(sampling, folds, is_first, predicts and is_first, n_kept=0)
 
 
 class Neighbourhoods(Estimator):
-    """Starts the shared fits. `SharedRefits` scores their folds, and refits any that they miss."""
+    """Starts the shared fits. `SharedRefits` scores their folds, and refits any that they miss.
 
-    _attempts = 0
+    A fit misses folds when the rows that it lacks matter much. So those folds are grouped again:
+    at attempt n, a fit may lack 1 / n as many rows as at first, and takes n times the draws.
+    """
+
+    _attempts, _has_finished = 0, False
 
     def propose(self, scorings: np.ndarray) -> list[SharedFit]:
-        """Group all the folds; then those that were missed, in smaller groups."""
-        problem, plan, attempt = self.problem, self.problem.plan, self._attempts
-        if attempt == len(_MAY_LACK):
+        """Group the folds that no shared fit has served, for as long as that saves fits."""
+        problem, plan = self.problem, self.problem.plan
+        if self._has_finished:
             return []
-        self._attempts += 1
         is_buffered = plan.predicts != "future" and plan.omitted.sizes.any()
-        if not (is_buffered and len(plan.fold) == plan.n_folds and problem.source.can_reweight):
-            return []
-        wanted = set(plan.fold[scorings].tolist())
-        served = {fold for fit in self.fits if isinstance(fit, SharedFit) for fold in fit.folds}
-        # If the first fits missed most folds, as with a latent value for each row, so would others.
-        wanted = set() if attempt and 4 * len(served) < len(wanted) else wanted - served
-        groups = neighbourhoods(plan, np.array(sorted(wanted), int), _MAY_LACK[attempt])
-        new = [SharedFit(problem, self.full, each, attempt) for each in groups if len(each) > 1]
-        if not new:
-            self._attempts = len(_MAY_LACK)
+        may_share = is_buffered and len(plan.fold) == plan.n_folds and problem.source.can_reweight
+        shared, new = [fit for fit in self.fits if isinstance(fit, SharedFit)], []
+        latest = [fit for fit in shared if fit.attempt == self._attempts]
+        # A fit of attempt n costs as much as n folds' own fits. If the latest served fewer folds
+        # than that, as they do when each row has a latent value, further ones would too.
+        has_paid = sum(len(fit.folds) - fit.attempt for fit in latest) >= 0
+        if may_share and has_paid:
+            self._attempts += 1
+            missed = np.setdiff1d(plan.fold[scorings], [k for fit in shared for k in fit.folds])
+            groups = neighbourhoods(plan, missed, _MAY_LACK / self._attempts)
+            new = [
+                SharedFit(problem, self.full, members, self._attempts)
+                for members in groups
+                if len(members) > 1
+            ]
+        self._has_finished = not new
         return new
 
     def score(self, scorings: np.ndarray) -> list[Scores]:
@@ -145,7 +166,7 @@ def neighbourhoods(plan: Plan, folds: np.ndarray, may_lack: float) -> Iterator[l
     while np.isfinite(counts).any():
         members: list[int] = []
         is_gone, extra, n_shared = np.zeros(shape[1], bool), counts.copy(), n_rows
-        while len(members) < _MOST_FOLDS:
+        while len(members) < MOST_FOLDS:
             nearest = int(extra.argmin())
             fewest = (1 - may_lack) * sizes[[*members, nearest]].max()
             if n_shared - extra[nearest] < fewest:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
 
 from bayescv.engine.controls import find_controls
 from bayescv.engine.effort import SPARE
@@ -13,26 +12,34 @@ from bayescv.engine.estimators.base import Estimator, Offer, Scores
 from bayescv.engine.estimators.handing_on import HandingOn, can_integrate, repair_costs
 from bayescv.engine.estimators.importance import (
     BOUNDING,
+    FLAT,
     HIGH_K,
     UNEVEN,
     USE_REFITS,
     are_uneven,
+    have_failed,
     smooth,
     variance_and_unseen_bias,
 )
-from bayescv.engine.monte_carlo import CACHED_CELLS, N_BATCHES, Average, Batched, weighted_log_mean
+from bayescv.engine.estimators.pareto import smooth_columns
+from bayescv.engine.monte_carlo import (
+    CACHED_CELLS,
+    FIRST_DRAWS,
+    N_BATCHES,
+    Average,
+    Batched,
+    weighted_log_mean,
+)
 from bayescv.engine.options import DEFAULT_TOLERANCE
 from bayescv.engine.predictions import Drawn, Predictions, draw_responses
+from bayescv.engine.problem import LARGE_DATA
 from bayescv.engine.protocol import evaluate_in_chunks
 from bayescv.engine.sources import under_fold_data
 
-# Smoothing takes about half a millisecond a unit, which up to here is small beside the fit.
+# Up to this many units, smoothing even the flat weights takes under a second.
 _ALWAYS_SMOOTHED = 4_000
-# Below this relative variance of the weights, smoothing cannot matter.
-_FLAT_WEIGHTS = 0.01
-# More log densities than this take over a second. Flat weights are then summed over as few as a
-# quarter of the draws, if that keeps their error under a third of the tolerance.
-_QUICK_PASS = 50_000_000
+# On large data, flat weights are summed over as few as a quarter of the draws, if that keeps their
+# error under a third of the tolerance.
 _MOST_THINNING = 4
 # Log weights with more variance than this can have a tail that k misses: a normal observation
 # reaches it at a leverage of 0.7, which is also the limit for k.
@@ -186,6 +193,13 @@ class Psis(Estimator):
         variables = supplied.variables if supplied else [self.full.first.chains]
         return _relative_efficiency(variables, self._most_scalars_for_efficiency)
 
+    def _smooth(self, log_weights: np.ndarray) -> np.ndarray:
+        """Smooth each unit's column in place, and return its Pareto k."""
+        pareto_k = np.empty(log_weights.shape[1])
+        for unit, column in enumerate(log_weights.T):
+            column[:], pareto_k[unit], _ = smooth(column, self._efficiency)
+        return pareto_k
+
     def _compute_table(self, draws: Batched) -> PsisTable:
         problem, n_units = self.problem, self.problem.n_scorings
         step = 1
@@ -194,9 +208,9 @@ class Psis(Estimator):
             values, errors = np.zeros(n_units), np.zeros((n_units, N_BATCHES))
             variance = np.full(n_units, np.inf)  # No unit's weights are taken to be flat.
         else:
-            step = min(_MOST_THINNING, len(draws.values) * n_units // _QUICK_PASS + 1)
+            step = min(_MOST_THINNING, n_units // LARGE_DATA + 1)
             raw, variance = self._unsmoothed(draws.thinned(step))
-            flat_errors = raw.errors[variance < _FLAT_WEIGHTS].sum(axis=0)
+            flat_errors = raw.errors[variance < FLAT**2].sum(axis=0)
             if step > 1 and np.linalg.norm(flat_errors) > problem.options.aim / 3:
                 (raw, variance), step = self._unsmoothed(draws), 1
             values, errors = raw.values, raw.errors
@@ -211,9 +225,8 @@ class Psis(Estimator):
                 is_uneven[units] = are_uneven(scores + weights)
             plain = weighted_log_mean(scores, weights)
             variance[units], unseen_bias[units] = variance_and_unseen_bias(weights)
-            for column, unit in enumerate(units):
-                found = smooth(weights[:, column], self._efficiency)
-                weights[:, column], pareto_k[unit], has_failed[unit] = found
+            pareto_k[units] = self._smooth(weights)
+            has_failed[units] = have_failed(weights, pareto_k[units])
             smoothed = Average.of(scores, weights, draws.edges)
             values[units], errors[units] = smoothed.values, smoothed.errors
             with np.errstate(invalid="ignore"):  # Both may be -inf.
@@ -221,12 +234,11 @@ class Psis(Estimator):
 
         for unit in np.flatnonzero(has_own_data).tolist():
             smooth_units(np.array([unit]), *self._under_own_data(unit, draws.values))
-        rest = np.flatnonzero(~(variance < _FLAT_WEIGHTS) & ~has_own_data)
+        rest = np.flatnonzero(~(variance < FLAT**2) & ~has_own_data)
         width = max(1, CACHED_CELLS // len(draws.values))
         for positions, densities in evaluate_in_chunks(
             problem.model, draws.values, problem.full_target, problem.scored_rows.take(rest)
         ):
-            # Smoothing is mostly Python, so threads would only take turns at it.
             units, scores, removed = rest[positions], densities.scores, densities.removed
             for first in range(0, len(units), width):
                 some = slice(first, first + width)
@@ -294,7 +306,12 @@ class AuditedPsis(Psis):
             return [self._scores(scorings)]
         passed = self._table.passing(scorings[~self._is_handed_on[scorings]])
         if self._is_first_round:
-            passed = passed[: len(passed) - self._n_lucky(passed[::-1], len(scorings))]
+            n_lucky = self._n_lucky(passed[::-1], n_failed=len(scorings) - len(passed))
+            passed = passed[: len(passed) - n_lucky]
+            if passed.size and self._is_cheaper_without_psis(
+                np.setdiff1d(scorings, passed), scorings
+            ):
+                passed = passed[:0]
         self._is_first_round = False
         self._is_handed_on[np.setdiff1d(scorings, passed)] = True
         return [self._controlled(self._scores(np.sort(passed)))]
@@ -308,17 +325,33 @@ class AuditedPsis(Psis):
         step = HandingOn(self, self._is_handed_on, order[::-1], errors)
         return Offer(step, self._table.bias(served) ** 2, is_bias=step.is_concentrated)
 
-    def _n_lucky(self, passed: np.ndarray, n_units: int) -> int:
+    def _smooth(self, log_weights: np.ndarray) -> np.ndarray:
+        return smooth_columns(log_weights, self._efficiency)
+
+    def _n_lucky(self, passed: np.ndarray, n_failed: int) -> int:
         """Count the most variable units, which come first, that are to go although they passed.
 
         Near any limit, about as many units pass by luck as fail by it, and they are the ones whose
         draws missed their tail. So one goes for each that failed, as far as that is cheap.
         """
-        nearest = passed[: n_units - len(passed)]
-        nearest = nearest[self._table.variance[nearest] > _FLAT_WEIGHTS]
+        nearest = passed[:n_failed]
+        nearest = nearest[self._table.variance[nearest] > FLAT**2]
         if not nearest.size or not can_integrate(self):
             return 0
         return int((repair_costs(self, nearest) <= SPARE * self.full.spent).sum())
+
+    def _is_cheaper_without_psis(self, going: np.ndarray, scorings: np.ndarray) -> bool:
+        """Say whether to integrate every unit, rather than only those that must go.
+
+        Those are mostly outliers, which all score better at a draw with a larger scale, by about
+        1 / sqrt(units) each. So their errors add up, and need many more draws. Over all the units
+        such errors cancel, since the fit has balanced them.
+        """
+        error = len(going) / np.sqrt(len(scorings) * FIRST_DRAWS)
+        if error <= self.problem.options.aim or not can_integrate(self):
+            return False
+        of_some, of_all = (repair_costs(self, each)[-1] for each in (going, scorings))
+        return of_all <= min(of_some * (error / self.problem.options.aim) ** 2, self.full.spent)
 
     def _controlled(self, scores: Scores) -> Scores:
         """Correct the scores by control variates, if that lowers the error of their sum."""
@@ -344,14 +377,23 @@ class AuditedPsis(Psis):
         target, units = problem.full_target, problem.scored_rows.take(scorings)
         if (controls := find_controls(model.terms, target, units, draws)) is None:
             return None
-        explained = np.zeros((problem.n_scorings, N_BATCHES))
-        for positions, densities in evaluate_in_chunks(model, draws.values, target, units):
+        # A score is the log of one sum over the draws less the log of another. Each draw's effect
+        # is its share of those sums, so one pass keeps their totals and what is explained of them.
+        applied = np.vstack([np.ones(len(draws.values)), controls])
+        reference = model.evaluate(draws.values[:1], target, units)
+        top, bottom = np.zeros((2, len(applied), len(units)))
+        step = max(N_BATCHES, CACHED_CELLS // len(units))
+        for first in range(0, len(draws.values), step):
             self.cores.check()
-            # A score is the log of one sum over the draws less the log of another.
-            influence = -softmax(-densities.removed, axis=0)
+            some = slice(first, first + step)
+            densities = model.evaluate(draws.values[some], target, units)
+            bottom += applied[:, some] @ np.exp(reference.removed - densities.removed)
             if densities.withheld is not None:
-                influence += softmax(-densities.withheld, axis=0)
-            explained[scorings[positions]] = controls.explained(influence)
+                top += applied[:, some] @ np.exp(reference.withheld - densities.withheld)
+        explained = np.zeros((problem.n_scorings, N_BATCHES))
+        explained[scorings] = -(bottom[1:] / bottom[0]).T
+        if reference.withheld is not None:
+            explained[scorings] += (top[1:] / top[0]).T
         return explained
 
 

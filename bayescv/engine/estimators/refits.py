@@ -30,7 +30,7 @@ from bayescv.engine.fits.full import FullFit
 from bayescv.engine.fits.pooled import Fit
 from bayescv.engine.fits.sampling import SamplingTask
 from bayescv.engine.monte_carlo import Average, Batched, evenly_spread, log_sums, variance
-from bayescv.engine.predictions import Drawn, Predictions, draw_responses, thinning
+from bayescv.engine.predictions import Drawn, Predictions, draw_responses, predicting_draws
 from bayescv.engine.problem import Fold, Problem
 from bayescv.engine.protocol import (
     MAX_CELLS,
@@ -44,8 +44,8 @@ from bayescv.records import Ragged
 
 # A fit is carried to a later forecast while its weights keep this share of the draws.
 _MIN_CARRIED_SHARE = 0.5
-# Forecasts are cut into stretches of this many, so that several workers can start at once.
-_STRETCH = 50
+# The most folds that share a fit, so that several workers can start at once.
+MOST_FOLDS = 50
 # Nats. A score that is ruled by a few draws, and cannot be repaired, is trusted up to this error.
 _MAX_UNREPAIRED_ERROR = 0.1
 _UNREPAIRED = "Too few draws support the forecast across a gap for {units}."
@@ -100,7 +100,7 @@ def average_fold(
     average = Average(np.concatenate(top), log_sums(weights[:, None], draws.edges))
     predictions = None
     if seed is not None:
-        kept = thinning(len(weights), model.n_values)
+        kept = predicting_draws(model, len(weights))
         drawn = draw_responses(model, draws.values[kept], fold.target, fold.predicted_rows, seed)
         predictions = drawn.summarise(fold.scorings, weights[kept, None])
     return FoldAverage(average, np.concatenate(is_uneven), pareto_k, has_failed, predictions)
@@ -109,7 +109,7 @@ def average_fold(
 def _carrying_weights(model: Model, draws: np.ndarray, old: Target, new: Target) -> np.ndarray:
     """Return the log weights that turn draws for one training set into draws for another."""
     before, after = (model.evaluate(draws, target, NO_UNITS) for target in (old, new))
-    return (after.known - before.known) + (after.prior - before.prior)
+    return after.log_weights_from(before)
 
 
 @dataclass(frozen=True, eq=False)
@@ -342,7 +342,7 @@ class SharedRefits(Refits):
         plan, stretches = self.problem.plan, [[0]]
         may_share = plan.predicts == "future" and self.problem.source.can_reweight
         for fold in range(1, plan.n_folds):
-            has_room = may_share and len(stretches[-1]) < _STRETCH
+            has_room = may_share and len(stretches[-1]) < MOST_FOLDS
             if has_room and (plan.train(fold) >= plan.train(fold - 1)).all():
                 stretches[-1].append(fold)
             else:

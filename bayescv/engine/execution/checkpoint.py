@@ -39,6 +39,8 @@ class Checkpoint:
 
     def write_seed(self, seed: int) -> None:
         """Record the seed, so that a rerun which gives none can resume."""
+        if self.read_seed() == seed:
+            return
         with replacing(self._seed_file) as temporary:
             temporary.write_bytes(b"%d\n" % seed)
 
@@ -62,7 +64,7 @@ class Checkpoint:
     def write(self, key: str, outcome: Any) -> None:
         """Store an outcome."""
         body = _encode(outcome)
-        with replacing(self._folder / f"{key}.fit") as temporary:
+        with replacing(self._folder / f"{key}.fit", has_checksum=True) as temporary:
             temporary.write_bytes(hashlib.sha256(body).digest() + body)
 
 

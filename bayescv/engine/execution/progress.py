@@ -8,7 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 _LONG_SECONDS = 60  # A shorter wait needs no warning.
-_FORMAT = "{desc} {bar} {n_fmt}/{total_fmt} tasks, {elapsed} spent, {remaining} left"
+_FORMAT = "{desc} {bar} {n_fmt}/{total_fmt} {unit}, {elapsed} spent, {remaining} left"
 
 
 class _NotebookBar(tqdm):
@@ -32,10 +32,11 @@ class _NotebookBar(tqdm):
 class Progress:
     """Counts tasks, such as fits. The total grows as the work reveals itself."""
 
-    def __init__(self, enabled: bool) -> None:
+    def __init__(self, enabled: bool, noun: str = "tasks") -> None:
         self._enabled = enabled
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
         options = {"total": 0, "leave": False, "bar_format": _FORMAT, "smoothing": 0.05}
+        options["unit"] = noun
         if enabled and hasattr(shell, "kernel"):
             self._bar = _NotebookBar(file=io.StringIO(), mininterval=0.3, **options)
         else:

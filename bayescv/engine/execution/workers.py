@@ -1,5 +1,6 @@
 """Run tasks on threads or on the user's executor, skipping those that a checkpoint has."""
 
+import os
 import secrets
 import threading
 import warnings
@@ -81,14 +82,19 @@ class Session:
     checkpoint: Checkpoint | None
 
 
+def choose_seed(options: Options) -> int:
+    """Return the seed that was given, or else the checkpoint's, or else a new one."""
+    seed = options.seed
+    if seed is None and options.checkpoint is not None and os.path.isdir(options.checkpoint):
+        seed = Checkpoint(options.checkpoint).read_seed()
+    return secrets.randbelow(2**31) if seed is None else int(seed)
+
+
 @contextmanager
 def open_session(options: Options) -> Iterator[Session]:
     """Fix the seed, and hold the progress bar and the limit on threads while the work runs."""
     checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint)
-    seed = options.seed
-    if seed is None and checkpoint:
-        seed = checkpoint.read_seed()
-    seed = secrets.randbelow(2**31) if seed is None else int(seed)
+    seed = choose_seed(options)
     if checkpoint:
         checkpoint.write_seed(seed)
     # One BLAS thread keeps to the core budget, and keeps sums in the same order for any budget.

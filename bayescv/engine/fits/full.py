@@ -1,6 +1,7 @@
 """The full fit, which trains on every row that any fold trains on, and starts every refit."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,17 +11,16 @@ from bayescv.engine.checks.supplied import SuppliedFit
 from bayescv.engine.checks.units import UnitChecks
 from bayescv.engine.execution.workers import Workers
 from bayescv.engine.fits.pooled import Fit
+from bayescv.engine.fits.preconditioning import sampler_preconditioner
 from bayescv.engine.fits.sampling import SamplerRun, SamplingTask
 from bayescv.engine.fits.starts import fit_preconditioner
 from bayescv.engine.monte_carlo import Batched
 from bayescv.engine.options import Shortcut
-from bayescv.engine.problem import FULL, Problem
-from bayescv.engine.protocol import Target
+from bayescv.engine.problem import FULL, LARGE_DATA, Problem
+from bayescv.engine.protocol import Preconditioner, Target
 
 # Eight scouts find a mode that attracts a quarter of the starting points nine times in ten.
 _SCOUTS = 8
-# With more observations than this, scouts are dear and rival modes rare.
-_MAX_SCOUTED_VALUES = 20_000
 # The full fit's draws are kept, so it may grow only to this many numbers (320 MB).
 _MAX_KEPT = 40_000_000
 _NOT_MCMC = (
@@ -55,8 +55,8 @@ class FullFit(Fit):
         supplied: SuppliedFit | None,
         notes: list[str],
     ) -> None:
-        super().__init__(FULL, 1.0, problem.sampler.full_fit(), problem.sampler.short_full_fit())
-        self._problem, self._preconditioner = problem, fit_preconditioner(first.chains)
+        super().__init__(FULL, 1.0, problem.sampler.full_fit(), problem.short_full_fit)
+        self._problem = problem
         self.target = problem.full_target
         self.first, self.scouts, self.supplied, self.notes = first, scouts, supplied, notes
         self.checks = UnitChecks(problem, first.draws, scouts)
@@ -78,6 +78,12 @@ class FullFit(Fit):
         """Whether the sampler has used the gradient, which then exists and is compiled."""
         by_scouts = self.scouts is not None and self.scouts.n_gradients.any()
         return bool(by_scouts or self.first.diagnostics.n_gradients)
+
+    @cached_property
+    def _preconditioner(self) -> Preconditioner:
+        if not self.has_gradients:
+            return fit_preconditioner(self.first.chains)
+        return sampler_preconditioner(self._problem.model, self.target, self.first.chains)
 
     @property
     def spent_scouting(self) -> int:
@@ -102,8 +108,9 @@ class FullFit(Fit):
         # If every score rests on a failed full fit, hard work on the refits would be wasted.
         is_futile = problem.leaves_one_out and self.first.diagnostics.fault is not None
         remedies = max(self.first.diagnostics.remedies, fit.remedies, key=len)
-        if shortcut := fit.shortcut if self.has_gradients else None:
-            shortcut = Shortcut(shortcut.draws * length, shortcut.tune, self._preconditioner)
+        if shortcut := fit.shortcut if self.has_gradients or fit is self else None:
+            tune = shortcut.tune if self.has_gradients else settings.tune
+            shortcut = Shortcut(shortcut.draws * length, tune, self._preconditioner)
         return SamplingTask(
             name=problem.name(fit.fold),
             target=target,
@@ -132,7 +139,7 @@ def obtain_full_fit(
     warm-up of shorter chains, which are tried first.
     """
     model, settings, seed_for = problem.model, problem.sampler.full_fit(), problem.options.seed_for
-    is_small = model.n_values <= _MAX_SCOUTED_VALUES
+    is_small = model.n_values <= LARGE_DATA
     given, objection, scouts = None, None, None
     if supplied and not supplied.is_mcmc:
         objection = _NOT_MCMC
@@ -164,13 +171,14 @@ def obtain_full_fit(
         assert scouts is not None
         starts, supplied = scouts.starts(settings.chains), None
         name, seed, shortcut = problem.name(FULL), seed_for("full fit"), None
-        # Step methods mix too slowly for short chains, and cannot use a preconditioner.
-        if (
-            starts_short
-            and scouts.n_gradients.any()
-            and (short := problem.sampler.short_full_fit())
-        ):
-            shortcut = replace(short, preconditioner=scouts.preconditioner())
+        short = problem.short_full_fit if starts_short else None
+        if short and scouts.n_gradients.any():
+            preconditioner = scouts.preconditioner(model, problem.full_target)
+            shortcut = replace(short, preconditioner=preconditioner)
+        elif short and model.has_dear_scores:
+            # Step methods need the usual warm-up, and often mix too slowly for short chains. So
+            # those are worth a try only where scoring a draw costs far more than sampling it.
+            shortcut = replace(short, tune=settings.tune)
         task = SamplingTask(name, problem.full_target, settings, starts, seed, shortcut=shortcut)
         first, is_cached = workers.run_one(task)
     problem.confirm_impossible(first.draws)

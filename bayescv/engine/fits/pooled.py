@@ -14,8 +14,6 @@ from bayescv.engine.monte_carlo import Simulation
 from bayescv.engine.options import Shortcut
 from bayescv.engine.protocol import ChainSettings
 
-# An extension is split into runs of at most this many times the first, so that workers share it.
-_LONGEST_RUN = 4
 # An eightfold extension is as far as one noisy estimate of a variance should be trusted.
 _MOST_DOUBLINGS_AT_ONCE = 3
 
@@ -60,7 +58,10 @@ class Fit(Simulation):
         if not doublings:
             return [partial(self.task, 0, 1)]
         wanted = max(1, round(self.size * (2**doublings - 1) / self.draws_per_run))
-        lengths = [min(_LONGEST_RUN, wanted - done) for done in range(0, wanted, _LONGEST_RUN)]
+        # The largest extension of a first run is split in two, and later ones into runs of the
+        # same length, so that workers can share them.
+        longest = 2**_MOST_DOUBLINGS_AT_ONCE // 2
+        lengths = [min(longest, wanted - done) for done in range(0, wanted, longest)]
         numbered = enumerate(lengths, start=len(self.outcomes))
         return [partial(self.task, number, length) for number, length in numbered]
 

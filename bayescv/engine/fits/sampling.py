@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayescv.engine.checks.convergence import (
+    FAR_APART,
     MAX_DIVERGENCE_RATE,
     MAX_RHAT,
     Diagnostics,
@@ -33,9 +34,6 @@ _TUNING = {1: 500, 2: 1000}
 _ATTEMPTS = 1 + len(_ACCEPTANCE)
 # The limit on tree depth is what slows a chain if it stops over this share of the trajectories.
 _MAX_CUT_SHORT = 0.25
-# Slow chains give about 1 + 1 / (effective draws in each) for the square of R-hat. From this value,
-# then, doubling them once more cannot bring R-hat under its limit.
-_HOPELESS_RHAT = 1.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,14 +92,14 @@ class SamplingTask:
             run = self._usual_run(model, cores)
         elif (found := run.diagnostics).fault and self.may_retry:
             # Short chains that mixed would diverge as often if they were longer.
-            remedies = (SMALLER_STEPS,) if found.mixes else ()
+            remedies = self.remedies or ((SMALLER_STEPS,) if found.mixes else ())
             run = replace(self, remedies=remedies)._usual_run(model, cores)
         seconds = time.perf_counter() - began
         return replace(run, diagnostics=replace(run.diagnostics, seconds=seconds))
 
     def _short_run(self, model: Model, cores: Cores) -> SamplerRun | None:
-        """Try the shortcut, if there is one. Settings that needed a remedy get none."""
-        if not (short := self.shortcut) or self.remedies:
+        """Try the shortcut, if there is one. Chains that had to be longer get none."""
+        if not (short := self.shortcut) or LONGER_CHAINS in self.remedies:
             return None
         settings = replace(self.settings, draws=short.draws, tune=short.tune)
         task = replace(self, settings=settings, preconditioner=short.preconditioner)
@@ -192,7 +190,7 @@ def _is_cut_short(found: Diagnostics) -> bool:
 
 def _is_hopeless(found: Diagnostics) -> bool:
     """Say whether a run failed in a way that another attempt would repeat."""
-    are_far_apart = found.rhat > _HOPELESS_RHAT
+    are_far_apart = found.rhat > FAR_APART
     if are_far_apart and found.rhat_within <= MAX_RHAT and not found.divergences:
         return True  # Each chain has settled in a mode of its own.
     # Poor tuning can cause any other failure, so a run with no remedies gets one more attempt.

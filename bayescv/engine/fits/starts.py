@@ -6,11 +6,9 @@ from bayescv.engine.protocol import Model, Preconditioner, Target, log_posterior
 from bayescv.errors import BayesCVError
 
 # Each direction that a preconditioner rescales costs a pass over the parameters at every gradient.
-# So above this many parameters, only the few most distorted directions are rescaled.
+# With up to this many parameters all directions are rescaled. With more, only the most distorted
+# are, and as many of those as cost the same.
 _MAX_DENSE = 40
-_MAX_DIRECTIONS = 8
-# With more parameters, a fit has too few draws to estimate their correlations.
-_MAX_CORRELATED = 600
 
 
 def trial_points(model: Model) -> np.ndarray:
@@ -51,7 +49,9 @@ def fit_preconditioner(chains: np.ndarray) -> Preconditioner:
     scale = deviations.std(axis=0)
     scale[~(scale > 0)] = 1
     centre = chains.mean(axis=(0, 1))
-    if size > min(_MAX_CORRELATED, len(deviations) // 6):
+    most = _MAX_DENSE**2 // max(size, 1)
+    # With under six draws for each parameter, their correlations would be mostly noise.
+    if not most or size > len(deviations) // 6:
         return Preconditioner(centre, scale, np.empty((0, size)), np.empty(0))
     standard = deviations / scale
     variances, directions = np.linalg.eigh(standard.T @ standard / len(standard))
@@ -59,5 +59,5 @@ def fit_preconditioner(chains: np.ndarray) -> Preconditioner:
     distortion = np.abs(np.log(variances))
     chosen = np.argsort(-distortion)
     if size > _MAX_DENSE:
-        chosen = chosen[distortion[chosen] > np.log(4)][:_MAX_DIRECTIONS]
+        chosen = chosen[distortion[chosen] > np.log(4)][:most]
     return Preconditioner(centre, scale, directions.T[chosen], np.sqrt(variances[chosen]) - 1)

@@ -12,7 +12,7 @@ from bayescv.checking.pairs import events_of
 from bayescv.checking.smoothing import smoother
 from bayescv.errors import naming
 from bayescv.records import Record
-from bayescv.report.plots.canvas import GREY, WIDTH, Picture, Size, distinct
+from bayescv.report.plots.canvas import GREY, WIDTH, Picture, Size, distinct, plain
 
 _MOST_BANDS = 3  # More would hide each other.
 _STYLES = ["-", "--", "-.", ":"]  # Tell lines apart once the ten colours are used up.
@@ -64,9 +64,10 @@ def calibration(ax: Axes, records: Mapping[str, Record], *, response: str | None
         top = max(top, high.max(), smooth.x.max())
     top = min(1.1 * top, 1)
     ax.plot([0, top], [0, top], color=GREY, linewidth=0.8, linestyle="--", zorder=1)
+    event = _of_event(records, response, None, "A calibration curve")
     ax.set(
         title="Calibration of the held-out probabilities",
-        xlabel="held-out probability",
+        xlabel=f"held-out probability{event}",
         ylabel="observed share" + ", with 95% band" * (len(records) <= _MOST_BANDS),
     )
     return _with_legend(ax)
@@ -93,10 +94,19 @@ def decision(
         ax.set_ylim(-0.2 * top, 1.08 * top)
     ax.set(
         title=f"Held-out decision curve{_by(time)}",
-        xlabel="threshold probability",
+        xlabel="threshold probability" + _of_event(records, response, time, "Net benefit"),
         ylabel="net benefit, in true positives for each row",
     )
     return _with_legend(ax, columns=3)
+
+
+def _of_event(
+    records: Mapping[str, Record], response: str | None, time: float | None, purpose: str
+) -> str:
+    """Name the class that every model takes as the event, unless it is just 1."""
+    first, *_ = classifiers.common_events(records, response, time, purpose).values()
+    classes = first.predictive.response.classes
+    return "" if classes in ((), ("0", "1")) else f" of '{plain(classes[1], 24)}'"
 
 
 def _by(time: float | None) -> str:

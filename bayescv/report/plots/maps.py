@@ -57,7 +57,9 @@ def folds(ax: Axes, plan: Plan, fold: int | None) -> Size:
         for number, middle in enumerate(middles):
             _outline(ax, places[plan.test_rows(number)], middle, number)
     legend(ax, [dot(color, role) for role, color, rows in roles if len(rows)])
-    ax.set_title(fill(f"Fold {fold:,} of {plan.n_folds:,}: {plain(plan.design, 120)}", 64))
+    ax.set_title(
+        fill(f"Fold {fold:,} (of 0 to {plan.n_folds - 1:,}): {plain(plan.design, 120)}", 64)
+    )
     return SIZE
 
 

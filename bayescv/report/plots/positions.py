@@ -83,6 +83,14 @@ def lay_out(ax: Axes, values: pd.Series) -> np.ndarray:
     return codes.astype(float)
 
 
+def side_by_side(x: np.ndarray) -> np.ndarray:
+    """Spread the points that share a position, such as a panel's, over most of a step."""
+    sharing = pd.Series(x).groupby(x)
+    offsets = (sharing.cumcount() + 0.5) / sharing.transform("size") - 0.5
+    step = min(np.diff(np.unique(x)), default=1)
+    return x + 0.7 * step * offsets.to_numpy()
+
+
 def is_measured(values: pd.Series) -> bool:
     """Tell numbers and dates from categories."""
     return (is_numeric_dtype(values) and values.dtype != bool) or is_datetime64_any_dtype(values)

@@ -95,8 +95,11 @@ def _numbers(ax: Axes, record: Record, table: pd.DataFrame, against: ArrayLike |
         ends = [np.nanmin(x), np.nanmax(x)]
         ax.plot(ends, ends, color=BLUE, linewidth=1, zorder=3)
     else:
-        covariate = _times(record) if against is None else positions.of_rows(record, against)
-        x = positions.lay_out(ax, covariate.iloc[table["row"]])
+        rows = table["row"].to_numpy()
+        if against is None:
+            x = positions.side_by_side(positions.lay_out(ax, _times(record, rows)))
+        else:
+            x = positions.lay_out(ax, positions.of_rows(record, against).iloc[rows])
         ax.scatter(x, centre, color=BLUE, zorder=3, **density(4 * len(x)))
         handles.append(dot(BLUE, f"predictive {statistic}"))
     ax.set_title("Held-out predictions against observations")
@@ -138,12 +141,23 @@ def _count_scale(ax: Axes, which: str, largest: float) -> None:
     ax.set(**{f"{which}lim": (-0.3, 1.4 * largest)})
 
 
-def _times(record: Record) -> pd.Series:
-    """Place rows at their labels if those follow time, and otherwise at their rank in time."""
-    labels, time = positions.of_labels(record.observed.labels, "row"), record.plan.time
-    if time is None or (labels.dtype != object and np.array_equal(labels.rank() - 1, time)):
-        return labels
-    return pd.Series(time, name="time step")
+def _times(record: Record, rows: np.ndarray) -> pd.Series:
+    """Place some rows at their times where the result holds those, and otherwise at their rank."""
+    plan, labels = record.plan, positions.of_labels(record.observed.labels, "row")
+    if plan.time is None or (
+        labels.dtype != object and np.array_equal(labels.rank() - 1, plan.time)
+    ):
+        return labels.iloc[rows]
+    # The rows of a panel share their times, and each forecast is labelled by its first.
+    firsts = plan.time[plan.scored.values[plan.scored.offsets[plan.first_scorings]]]
+    times = positions.of_labels(plan.labels, "time").set_axis(firsts)
+    if (
+        positions.is_measured(times)
+        and times.index.is_unique
+        and set(plan.time[rows]) <= set(firsts)
+    ):
+        return times.loc[plan.time[rows]]
+    return pd.Series(plan.time[rows], name="time step")
 
 
 def survival(

@@ -72,7 +72,7 @@ def residuals(
         label = "mean, with 95% interval"
         handles.append(ax.errorbar(smooth.x, mean, margin, fmt="o", c=BLUE, ms=4, label=label))
     if found.predictive.response.kind not in ("binary", "nominal"):
-        sd = np.sqrt(np.maximum(smooth.weights @ drawn**2 - (smooth.weights @ drawn) ** 2, 0))
+        sd = smooth.spreads(x, drawn)
         sd[np.count_nonzero(smooth.weights, axis=1) < _FEWEST_FOR_SD] = np.nan
         for side in (-1, 1):
             ax.axhline(side, color=GREY, linewidth=0.8, linestyle=":")

@@ -32,6 +32,18 @@ _probability, _geometric = swings.to_numpy().T
 assert _probability[0] > 0.9 and _probability[-1] < 0.01
 assert np.ptp(_geometric) < 0.01
 
+# %% two-answers
+assert vague.best == "slope" and vague.model_probabilities().index[0] == "level"
+
+# %% lindley
+assert np.allclose(np.diff(lindley["log evidence"])[1:], -np.log(10), atol=0.05)
+assert np.ptp(lindley["elpd"].iloc[1:]) < 0.3
+
+# %% learning-curve
+assert np.allclose(totals.iloc[0], totals.iloc[1], atol=0.15)
+assert np.allclose(totals.iloc[2], totals.iloc[3], atol=0.03)
+assert np.ptp(totals.iloc[1]) > 2 and np.ptp(totals.iloc[2]) < 0.1
+
 # %% exercise-1
 assert ratios.mean() > 1 and (1 / ratios).mean() > 1
 

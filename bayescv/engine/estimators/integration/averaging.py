@@ -14,21 +14,24 @@ from bayescv.engine.estimators.importance import normal_leverage, smooth
 from bayescv.engine.estimators.integration.layout import Ratios
 from bayescv.engine.execution.workers import Task
 from bayescv.engine.fits.pooled import Fit
-from bayescv.engine.monte_carlo import N_BATCHES, Average, Simulation, log_sums, variance
+from bayescv.engine.monte_carlo import (
+    FIRST_DRAWS,
+    N_BATCHES,
+    Average,
+    Simulation,
+    log_sums,
+    variance,
+)
+from bayescv.engine.options import MINOR_ERROR
 
 # Evaluations of the density that an integral along one line typically takes.
 EVALUATIONS_PER_LINE = 16
-# Every unit starts with four draws from each batch of the fit, which show a variance to within 20%.
-FIRST_DRAWS = 4 * N_BATCHES
 # A unit gets this many draws for each unit of variance in its log ratios. Its error is then about
 # 0.02, and the more its ratios vary, the more of their tail is seen.
 _DRAWS_PER_VARIANCE = 2_000
 # A unit whose first draws miss its tail scores too high, and also asks for too few more. In normal
 # models the bias is this share of its variance.
 _BIAS_PER_VARIANCE = 1 / 50
-# That is 0.2 nats for variances that add up to this. Where they add up to more, every unit gets
-# more draws in proportion. The budget cannot do that, since it doubles only the noisiest units.
-_MAX_TOTAL_VARIANCE = 10
 # With more variance than this, the directions have missed much of what the unit moves, and a refit
 # is both safer and cheaper.
 _MAX_VARIANCE = 1.0
@@ -55,17 +58,18 @@ Divider = Callable[[np.ndarray, np.ndarray, bool], list[Piece]]
 class RatioAverages(Simulation):
     """The ratios of some scorings, at draws from one fit.
 
-    Draws are taken in rounds, and each round doubles a unit's draws.
+    Draws are taken in rounds, and each round doubles a unit's draws. Units that come later use the
+    same draws as the others, so they belong to the same simulation, in which their errors add up.
 
     Attributes
     ----------
     fit : Fit
     scorings : ndarray of int
-        In rising order.
+        All that the fit could serve, in rising order. Work on each waits for ``begin``.
     average : Average
         The averages so far.
     has_failed : ndarray of bool
-        Those that it cannot serve.
+        Those that have failed a check.
     bias : ndarray
         The likely size of each one's systematic error, from stopping early.
     first_round : list
@@ -73,9 +77,14 @@ class RatioAverages(Simulation):
     """
 
     def __init__(
-        self, fit: Fit, scorings: np.ndarray, divide: Divider, max_leverage: float
+        self,
+        fit: Fit,
+        scorings: np.ndarray,
+        rounds: list[np.ndarray],
+        divide: Divider,
+        max_leverage: float,
     ) -> None:
-        """Begin with no draws.
+        """Begin with no draws. ``rounds`` has the positions of each round's draws in the fit.
 
         A unit fails if its log ratios are as skewed as those of a normal observation with more than
         ``max_leverage``.
@@ -87,12 +96,21 @@ class RatioAverages(Simulation):
         self.has_failed = np.zeros(len(scorings), bool)
         self.bias = np.zeros(len(scorings))
         self.first_round: list[tuple[Piece, Ratios]] = []
-        self._rounds = _rounds(n_draws)
+        self._rounds = rounds
         self._batch_of_draw = np.arange(n_draws) * N_BATCHES // n_draws
-        self._done, self._wanted = np.zeros(len(scorings), int), np.ones(len(scorings), int)
+        self._done, self._wanted = np.zeros((2, len(scorings)), int)
         self._pending: deque[tuple[Piece, bool]] = deque()
         self.average = Average(*np.full((2, len(scorings), N_BATCHES), -np.inf))
         self._log_ratios: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def begin(self, scorings: np.ndarray) -> None:
+        """Ask for the first round of some more scorings."""
+        self._wanted[np.searchsorted(self.scorings, scorings)] = 1
+
+    @property
+    def can_serve(self) -> np.ndarray:
+        """The mask of the scorings that have draws, and have passed every check."""
+        return (self._done > 0) & ~self.has_failed
 
     @property
     def is_behind(self) -> bool:
@@ -161,10 +179,14 @@ class RatioAverages(Simulation):
         needed = _DRAWS_PER_VARIANCE * largest
         # A unit may make do with half of the draws that it asks for, if the fit has no more.
         self.has_failed |= (largest > _MAX_VARIANCE) | (needed > 2 * sizes[-1])
-        excess = max(1, largest[~self.has_failed].sum() / _MAX_TOTAL_VARIANCE)
-        needed, self.bias = needed * excess, _BIAS_PER_VARIANCE * largest / excess
+        # Where the biases add up to more than a minor error, every unit gets more draws in
+        # proportion. The budget cannot do that, since it doubles only the noisiest units.
+        bias = _BIAS_PER_VARIANCE * largest
+        excess = max(1, bias[~self.has_failed].sum() / MINOR_ERROR)
+        needed, self.bias = needed * excess, bias / excess
         rounds = np.minimum(np.searchsorted(sizes, needed) + 1, len(sizes))
-        self._wanted = np.maximum(self._wanted, rounds)
+        is_begun = self._done > 0
+        self._wanted = np.maximum(self._wanted, rounds * is_begun)
 
         # Ratios so steady that two rounds would do have no tail that matters, nor draws to fit one.
         has_tail = _DRAWS_PER_VARIANCE * largest > 2 * FIRST_DRAWS
@@ -175,9 +197,9 @@ class RatioAverages(Simulation):
                 by_unit[units[place]].append(ratios[variances[:, units[place]].argmax(), :, place])
         for unit, pieces in by_unit.items():
             self.has_failed[unit] = self._has_heavy_tail(np.concatenate(pieces))
-        if self.has_failed.mean() >= _MAX_FAILED_SHARE:
+        if self.has_failed[is_begun].mean() >= _MAX_FAILED_SHARE:
             self.has_failed |= largest > _STEADY_VARIANCE
-            self._wanted = np.maximum(self._wanted, min(_STEADY_ROUNDS, len(sizes)))
+            self._wanted = np.maximum(self._wanted, min(_STEADY_ROUNDS, len(sizes)) * is_begun)
 
     def _has_heavy_tail(self, log_ratios: np.ndarray) -> bool:
         centred = log_ratios - log_ratios.mean()
@@ -191,17 +213,11 @@ class RatioAverages(Simulation):
     @property
     def _worth_doubling(self) -> np.ndarray:
         """The mask of the units that can have more draws, and have a fair share of the error."""
-        has_room = ~self.has_failed & (self._done > 0) & (self._done < len(self._rounds))
+        has_room = self.can_serve & (self._done < len(self._rounds))
         if not has_room.any():
             return has_room
-        gain = variance(self.average.errors) / np.maximum(self._n_draws, 1)
+        errors = self.average.errors[self.can_serve]
+        # What the units' errors have in common falls only if all of them get more draws.
+        common = max(variance(errors.sum(axis=0)) - variance(errors).sum(), 0) / len(errors)
+        gain = (variance(self.average.errors) + common) / np.maximum(self._n_draws, 1)
         return has_room & (gain >= gain[has_room].mean() / 2)
-
-
-def _rounds(n_draws: int) -> list[np.ndarray]:
-    """Divide a fit's draws, by position, into evenly spread rounds that double in size."""
-    n_doublings = int(np.log2(n_draws / FIRST_DRAWS))
-    used = np.arange(FIRST_DRAWS << n_doublings)
-    positions = (2 * used + 1) * n_draws // (2 * len(used))
-    strides = [2**k for k in range(n_doublings, 0, -1)]
-    return [positions[:: 2**n_doublings], *(positions[stride // 2 :: stride] for stride in strides)]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from bayescv.engine.estimators.integration.layout import Layout
-from bayescv.engine.monte_carlo import evenly_spread
+from bayescv.engine.monte_carlo import DRAWS_PER_REGRESSOR, N_TRIALS, evenly_spread
 from bayescv.engine.protocol import MAX_CELLS, Target, Terms
 from bayescv.records import Ragged
 
@@ -20,17 +20,13 @@ _STEP = 1e-4
 # A variable moves if its curvature with the moving ones changes by less than this between draws.
 # That change is 0 for the coefficients of a normal model, and 20% or more for a scale.
 _MAX_CHANGE = 0.1
-# Draws at which that is measured: enough to tell those two apart.
-_N_TRIALS = 6
 # A variable with more elements is a latent vector, beside which a few held ones cost little.
 _LATENT_SIZE = 30
 # A group's directions are looked for in a space of at most this many dimensions.
 _MAX_RANK = 6
 # A direction gets an axis of its own if the unit has this much leverage along it. With less, it
 # adds about 0.01 to the variance of the log ratio, which more draws make up for more cheaply.
-_MIN_LEVERAGE = 0.15
-# A fit's draws can support a regression of the moving parameters on at most this many held ones.
-_MAX_REGRESSORS = 30
+MIN_LEVERAGE = 0.15
 
 
 def moving_parameters(terms: Terms, target: Target, draws: np.ndarray) -> np.ndarray:
@@ -40,7 +36,7 @@ def moving_parameters(terms: Terms, target: Target, draws: np.ndarray) -> np.nda
     curvature more than those that already move do among themselves.
     """
     scale, rng = draws.std(axis=0), np.random.default_rng(0)
-    trials = evenly_spread(draws, _N_TRIALS)
+    trials = evenly_spread(draws, N_TRIALS)
 
     def change(varied: np.ndarray, along: np.ndarray) -> float:
         """Measure how the curvature along some parameters changes when some are varied."""
@@ -71,7 +67,7 @@ class PosteriorSummary:
         self.scale = draws.std(axis=0)
         self.scale[self.scale == 0] = 1
         self._slopes = np.zeros((0, len(is_held)))
-        if 0 < is_held.sum() <= min(_MAX_REGRESSORS, len(draws) / 20):
+        if 0 < is_held.sum() <= len(draws) / DRAWS_PER_REGRESSOR:
             held = (draws[:, is_held] - self._mean[is_held]) / self.scale[is_held]
             self._slopes = np.linalg.pinv(held) @ draws
 
@@ -95,15 +91,22 @@ def find_directions(layout: Layout, anchors: np.ndarray, scale: np.ndarray) -> n
     cells = layout.members.shape[1] * max(len(scale), len(layout.own_terms.values))
     step = max(1, MAX_CELLS // 100 // cells)
     chunks = (anchors[first : first + step] for first in range(0, len(anchors), step))
-    mixing = _mixing(layout.own_terms, layout.members.shape[1])
+    size = layout.members.shape[1]
+    mixing = _mixing(layout.own_terms, size)
+    # A term for a vector of responses informs more directions than its one gradient shows.
+    has_vector_terms = layout.model.n_values > (layout.terms.rows >= 0).sum()
+    takes_whole_blocks = has_vector_terms and size <= _MAX_RANK
     block_scale = np.append(scale, 0)[layout.members][layout.block, None]
 
     found = []
     for chunk in chunks:
         for hessian, gradients in zip(*_derivatives(layout, chunk, scale), strict=True):
             root = _inverse_root(hessian)
-            combinations = (mixing @ gradients).reshape(len(layout.block), -1, gradients.shape[1])
-            basis = _orthonormal(_times(combinations, root, layout.block))
+            if takes_whole_blocks:
+                basis = np.tile(np.eye(size), (len(layout.block), 1, 1))
+            else:
+                combinations = (mixing @ gradients).reshape(len(layout.block), -1, size)
+                basis = _orthonormal(_times(combinations, root, layout.block))
             found.append(_times(basis, root.swapaxes(1, 2), layout.block) * block_scale)
     return np.stack(found)
 
@@ -201,10 +204,10 @@ def principal_axes(slope: np.ndarray, curvature: np.ndarray, most: int) -> np.nd
     """
     leverage, vectors = np.linalg.eigh(curvature)
     order = np.argsort(-np.abs(leverage), axis=1)[:, :most]
-    is_kept = np.abs(np.take_along_axis(leverage, order, axis=1)) > _MIN_LEVERAGE
+    is_kept = np.abs(np.take_along_axis(leverage, order, axis=1)) > MIN_LEVERAGE
     axes = np.take_along_axis(vectors.swapaxes(1, 2), order[..., None], axis=1) * is_kept[..., None]
     shift = slope - np.einsum("na,nar->nr", np.einsum("nar,nr->na", axes, slope), axes)
     length, count = np.linalg.norm(shift, axis=1), is_kept.sum(axis=1)
-    is_added = (count < axes.shape[1]) & ((length > _MIN_LEVERAGE) | ((count == 0) & (length > 0)))
+    is_added = (count < axes.shape[1]) & ((length > MIN_LEVERAGE) | ((count == 0) & (length > 0)))
     axes[is_added, count[is_added]] = shift[is_added] / length[is_added, None]
     return axes[:, : max(1, (count + is_added).max())]

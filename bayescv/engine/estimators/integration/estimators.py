@@ -11,28 +11,30 @@ from bayescv.engine.blocks import MAX_BLOCK_SIZE, Blocks, find_blocks
 from bayescv.engine.estimators.base import Estimator, Scores
 from bayescv.engine.estimators.integration.averaging import (
     EVALUATIONS_PER_LINE,
-    FIRST_DRAWS,
     Piece,
     RatioAverages,
 )
-from bayescv.engine.estimators.integration.directions import PosteriorSummary, moving_parameters
+from bayescv.engine.estimators.integration.directions import (
+    MIN_LEVERAGE,
+    PosteriorSummary,
+    moving_parameters,
+)
 from bayescv.engine.estimators.integration.layout import Assignment, Ratios
 from bayescv.engine.estimators.integration.lines import IntegrationTask
+from bayescv.engine.estimators.integration.rounds import antithetic_rounds, expected_scores
 from bayescv.engine.estimators.integration.sums import MAX_VALUES, SummationTask, value_ranges
 from bayescv.engine.execution.workers import Task
 from bayescv.engine.fits.pooled import Fit
+from bayescv.engine.monte_carlo import FIRST_DRAWS, NEGLIGIBLE
 from bayescv.engine.predictions import Drawn, Predictions, n_repeats, thinning
 from bayescv.engine.problem import FULL
-from bayescv.engine.protocol import MAX_CELLS, Data, Forecast, Terms
+from bayescv.engine.protocol import MAX_CELLS, Data, Forecast, Target, Terms
+from bayescv.records import Ragged
 
 # Draws in one task: a quarter of the first round, so that a few cores can share even that.
-_DRAWS_PER_TASK = 20
-# Points to predict from at each draw. The most give a mean that is about as precise as a refit's.
-# Fewer are taken where they would need more than so many predictions, which take about 0.3 s.
-_FEWEST_PICKS, _MOST_PICKS = 4, 32
-_PREDICTIONS = 10_000_000
-# Nats that cutting off the tails of all the integrals may add up to, at most.
-_TRUNCATION = 0.05
+_DRAWS_PER_TASK = FIRST_DRAWS // 4
+# Points to predict from at each draw, however large the data: one in each quarter of the line.
+_FEWEST_PICKS = 4
 
 
 @dataclass(eq=False)
@@ -43,7 +45,7 @@ class _Integrating(Estimator):
     # can pass the test of Pareto k and be half a nat too high. A lower limit would risk needless
     # refits, since units of the benchmark's latent models reach about 0.2.
     _max_leverage = 0.25
-    _averages: list[RatioAverages] = field(default_factory=list, init=False)
+    _averages: dict[Fit, RatioAverages] = field(default_factory=dict, init=False)
 
     @cached_property
     def _is_seen(self) -> np.ndarray:
@@ -57,7 +59,7 @@ class _Integrating(Estimator):
     @property
     def _negligible(self) -> float:
         """The share of an integral that may be left out, which bounds the bias of its log."""
-        return min(1e-4, _TRUNCATION / self.problem.n_scorings)
+        return min(1e-4, NEGLIGIBLE / self.problem.n_scorings)
 
     @property
     @abstractmethod
@@ -87,13 +89,13 @@ class _Integrating(Estimator):
             for fit in self.fits:
                 if len(fit.kept_draws) >= FIRST_DRAWS and not fit.fault and fit.fold in folds:
                     self._begin(fit, new[folds == fit.fold])
-        return [averages for averages in self._averages if averages.is_behind]
+        return [averages for averages in self._averages.values() if averages.is_behind]
 
     def score(self, scorings: np.ndarray) -> list[Scores]:
         """Return the averages that passed their checks."""
         found = []
-        for each in self._averages:
-            is_served = ~each.has_failed & np.isin(each.scorings, scorings)
+        for each in self._averages.values():
+            is_served = each.can_serve & np.isin(each.scorings, scorings)
             with np.errstate(invalid="ignore"):
                 values, errors = each.average.values[is_served], each.average.errors[is_served]
             # The fit adds no error of its own, but the scores are unreliable if it fails later.
@@ -105,7 +107,7 @@ class _Integrating(Estimator):
     def predict(self, served: np.ndarray, in_sample: Drawn) -> list[Predictions]:
         """Weight the predictions that the first round made from its nodes."""
         by_units: dict[bytes, list[tuple[Piece, Ratios]]] = defaultdict(list)
-        for averages in self._averages:
+        for averages in self._averages.values():
             for piece, ratios in averages.first_round:
                 if ratios.forecasts and np.isin(piece.scorings, served).any():
                     by_units[piece.scorings.tobytes()].append((piece, ratios))
@@ -128,9 +130,25 @@ class _Integrating(Estimator):
             return
         has_block = blocks.of_units(self._terms, self.problem.scored_rows.take(scorings)) >= 0
         is_clear = ~self.full.checks.is_contested[scorings] & self._may_serve(scorings)
-        if (eligible := scorings[has_block & is_clear]).size:
-            divide = partial(self._divide, fit, blocks)
-            self._averages.append(RatioAverages(fit, eligible, divide, self._max_leverage))
+        if not (eligible := scorings[has_block & is_clear]).size:
+            return
+        if fit not in self._averages:
+            plan, divide = self.problem.plan, partial(self._divide, fit, blocks)
+            own = np.arange(len(plan.fold)) if fit is self.full else plan.scorings(fit.fold)
+            rounds = self._rounds(fit, blocks, eligible)
+            self._averages[fit] = RatioAverages(fit, own, rounds, divide, self._max_leverage)
+        self._averages[fit].begin(eligible)
+
+    def _target(self, fit: Fit) -> Target:
+        return self.problem.full_target if fit is self.full else self.problem.fold(fit.fold).target
+
+    def _rounds(self, fit: Fit, blocks: Blocks, scorings: np.ndarray) -> list[np.ndarray]:
+        """Divide a fit's draws into rounds that suit some scorings."""
+        problem, draws = self.problem, fit.kept_draws
+        together = Ragged.of([np.unique(problem.scored_rows.take(scorings).values)])
+        total = problem.model.evaluate(draws, self._target(fit), together).scores[:, 0]
+        rng = np.random.default_rng(problem.options.seed_for(type(self).__name__, fit.fold))
+        return antithetic_rounds(expected_scores(total, draws[:, blocks.of_parameter < 0]), rng)
 
     def _n_turns(self, blocks: Blocks, scorings: np.ndarray) -> int:
         """Count the evaluations that move every unit once. Units of one block must take turns."""
@@ -142,8 +160,9 @@ class _Integrating(Estimator):
         n_values = self.problem.model.n_values
         if not (self.problem.leaves_one_out and self.problem.options.predicts):
             return 0
-        affordable = _PREDICTIONS // (FIRST_DRAWS * n_values * self._n_turns(blocks, scorings))
-        wanted = FIRST_DRAWS * int(np.clip(affordable, _FEWEST_PICKS, _MOST_PICKS))
+        # A unit gets as many points as the fit has draws, if those of all units fit in memory.
+        affordable = MAX_CELLS // (n_values * self._n_turns(blocks, scorings))
+        wanted = max(min(affordable, len(self.full.kept_draws)), _FEWEST_PICKS * FIRST_DRAWS)
         return max(2, len(thinning(wanted, n_values)) // FIRST_DRAWS)
 
     def _divide(
@@ -163,11 +182,10 @@ class _Integrating(Estimator):
 
         def make_task(positions: np.ndarray, group: np.ndarray) -> Task:
             first, units = int(group[0]), problem.scored_rows.take(group)
-            target = problem.full_target if fit is self.full else problem.fold(fit.fold).target
             data = problem.fold_of(first).target.data if has_own_data[first] else None
             seed = problem.options.seed_for(type(self).__name__, first, positions[0])
             assignment = Assignment(
-                target, data, kept[positions], units, blocks, picks, repeats, seed
+                self._target(fit), data, kept[positions], units, blocks, picks, repeats, seed
             )
             return self._task(fit, assignment, group)
 
@@ -185,9 +203,9 @@ class _Integrating(Estimator):
 class Summation(_Integrating):
     """Sum over the discrete parameters: each unit's own, or all of them if they are few."""
 
-    # For the continuous parameters, the ratios are plain importance weights. With more leverage on
-    # them, 200 units are together over half a nat too high.
-    _max_leverage = 0.15
+    # For the continuous parameters, the ratios are plain importance weights. With a leverage on
+    # them that would call for an axis, 200 units are together over half a nat too high.
+    _max_leverage = MIN_LEVERAGE
 
     @cached_property
     def _ranges(self) -> np.ndarray | None:

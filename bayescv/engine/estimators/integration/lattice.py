@@ -19,8 +19,9 @@ For a ``Lattice`` the result has a column for each of the integrands that share 
 SPACING = 1.6
 # A tail that needs more nodes than this is too heavy, or improper, and the integral is given up.
 _MAX_NODES = 60
-# Newton's method needs one or two steps for a normal density, and about six for a large count.
-_MAX_NEWTON_STEPS = 12
+# Newton's method is given up after as many evaluations, of which a step on a plane takes five. It
+# needs one or two steps for a normal density, and about six for a large count.
+_MAX_NEWTON_STEPS = _MAX_NODES // 5
 # One step changes the width by at most this factor, and moves by at most this many widths.
 _TRUST = 4
 

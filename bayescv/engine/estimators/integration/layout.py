@@ -130,6 +130,16 @@ class Layout:
         sums[:, has_terms] = np.add.reduceat(inside, starts[has_terms], axis=1)
         return sums
 
+    def take_scores(self, values: np.ndarray, at: np.ndarray, units: np.ndarray) -> np.ndarray:
+        """Return the score of ``units[i]`` in ``values[at[i]]``, and set its terms there to 0."""
+        has_one_turn = not self.turn.any()  # Whole columns are then taken, which is far quicker.
+        own = self.own_columns if has_one_turn else self.own_columns.take(units)
+        places = (slice(None) if has_one_turn else at[own.owners]), own.values
+        terms = np.where(self.terms.is_scored[self.columns[own.values]], values[places], 0)
+        values[places] = 0
+        scores = np.add.reduceat(terms, own.offsets[:-1], axis=-1)
+        return scores[at, units] if has_one_turn else scores
+
     def moved(
         self, points: np.ndarray, at: np.ndarray, units: np.ndarray, by: np.ndarray
     ) -> np.ndarray:

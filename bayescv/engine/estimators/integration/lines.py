@@ -49,7 +49,7 @@ class IntegrationTask:
     scale
         The posterior standard deviation of each parameter.
     most_axes
-        The most dimensions to integrate over.
+        The most dimensions to integrate over, unless the integral has a closed form.
     negligible
         The share of an integral that may be left out.
     bounds : ndarray, shape (n, 2)
@@ -89,14 +89,10 @@ class IntegrationTask:
                 picked = found.resample(np.concatenate(levels[:, units]))
                 nodes[:, units] = picked.reshape(shape[0], -1, *picked.shape[1:])
 
-        def as_normals(which: np.ndarray) -> Normals:
-            integrands = partial(self._integrands, lines, which)
-            return Normals(integrands, lines.is_axis[which], self.negligible, rng)
-
         # A unit is tried at one draw, and is taken to be normal only if it then is at every draw.
-        trial = as_normals(numbers[0])
+        trial = self._as_normals(lines, numbers[0], rng)
         if (is_normal := trial.is_exact).any():
-            normals = as_normals(numbers[:, is_normal].ravel())
+            normals = self._as_normals(lines, numbers[:, is_normal].ravel(), rng)
             keep(is_normal, Integrals(normals.log_integrals, normals.resample))
             is_normal[is_normal] = normals.is_exact.reshape(shape[0], -1).all(axis=0)
         # Units that share evaluations take the same route, or both routes would be paid for.
@@ -109,14 +105,16 @@ class IntegrationTask:
 
         has_axis = lines.is_axis.any(axis=1).reshape(shape)
         ratios = np.where(has_axis & self._crosses_bounds(layout, directions), ratios, np.nan)
+        # At each anchor, a block's every parameter took a gradient and a central difference.
+        evaluations = lines.evaluations + 3 * len(self.anchors) * layout.members.shape[1]
         if not assignment.picks:
-            return Ratios(ratios[0], ratios[1], (), lines.evaluations)
+            return Ratios(ratios[0], ratios[1], (), evaluations)
 
         def shifts_of(units: np.ndarray) -> np.ndarray:
             own_directions = directions[:, units][self.anchor_of_draw]
             return np.einsum("supa,suab->spub", nodes[:, units], own_directions)
 
-        return Ratios(ratios[0], ratios[1], layout.forecast(shifts_of), lines.evaluations)
+        return Ratios(ratios[0], ratios[1], layout.forecast(shifts_of), evaluations)
 
     def _integrands(self, lines: "Lines", which: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         """Evaluate the integrands of A, C and B on some lines."""
@@ -185,8 +183,30 @@ class IntegrationTask:
         slope, curvature = (
             np.nan_to_num(each, posinf=0, neginf=0) for each in (fitted.slope, fitted.curvature)
         )
-        axes = principal_axes(slope, curvature, self.most_axes)
-        return axes.reshape(*basis.shape[:2], -1, rank) @ basis
+
+        def axes(most: int) -> np.ndarray:
+            chosen = principal_axes(slope, curvature, most)
+            return chosen.reshape(*basis.shape[:2], -1, rank) @ basis
+
+        # The limit on axes is for the sake of lattices, and a closed form needs none.
+        every = axes(rank)
+        is_affordable = every.shape[2] <= self.most_axes or self._is_normal(layout, every)
+        return every if is_affordable else axes(self.most_axes)
+
+    def _is_normal(self, layout: Layout, directions: np.ndarray) -> bool:
+        """Say whether every unit's integrands are normal in its directions, at every draw."""
+        lines = Lines(layout, self.assignment.draws, directions, self.anchor_of_draw, Cores())
+        rng = np.random.default_rng([self.assignment.seed, 1])
+        at_first_draw, at_others = np.split(np.arange(len(lines.is_axis)), [len(layout.block)])
+        return all(
+            self._as_normals(lines, which, rng).is_exact.all()
+            for which in (at_first_draw, at_others)
+            if which.size
+        )
+
+    def _as_normals(self, lines: "Lines", which: np.ndarray, rng: np.random.Generator) -> Normals:
+        integrands = partial(self._integrands, lines, which)
+        return Normals(integrands, lines.is_axis[which], self.negligible, rng)
 
     def _crosses_bounds(self, layout: Layout, directions: np.ndarray) -> np.ndarray:
         """Flag the units whose directions lead through every bound that they put on a parameter."""
@@ -255,13 +275,8 @@ class Lines:
         if "as trained" in roles:
             totals["as trained"] = layout.block_sums(values)[at, layout.block[units]]
         if set(roles) - {"as trained"}:
-            own = layout.own_columns.take(units)
-            places = at[own.owners], own.values
-            is_scored = layout.terms.is_scored[layout.columns[own.values]]
-            scores = np.where(is_scored, values[places], 0)
-            totals["score alone"] = np.bincount(own.owners, scores, len(units))
+            totals["score alone"] = layout.take_scores(values, at, units)
         if {"left out", "scored"} & set(roles):
-            values[places] = 0
             totals["left out"] = layout.block_sums(values)[at, layout.block[units]]
             totals["scored"] = totals["left out"] + totals["score alone"]
         return [totals[role] for role in roles]
