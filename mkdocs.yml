@@ -21,31 +21,33 @@ validation:
 nav:
   - Start: index.md
   - Tutorial: tutorial.md
+  - Guides:
+      - Choosing a design: designs.md
+      - Reading the result: results.md
+      - Functions and formulas: functions.md
+      - Coming from ArviZ or R: coming-from.md
   - How to:
       - Compare multilevel models: how-to/groups.md
+      - Find what a model misses: diagnose.md
       - Report a classifier: how-to/classifiers.md
       - Compare survival models: how-to/survival.md
       - Compare forecasts: how-to/forecasts.md
       - Compare spatial models: how-to/spatial.md
+      - Get Bayes factors and model probabilities: how-to/evidence.md
       - Tune and search: how-to/tuning.md
       - Add a baseline or BART: how-to/external.md
       - Predict new rows: how-to/predict.md
       - Run on a cluster: how-to/cluster.md
-  - Explanation:
-      - Choosing a design: designs.md
-      - Functions and formulas: functions.md
-      - Leaks: leaks.md
-      - Reading the result: results.md
-      - Finding what a model misses: diagnose.md
-      - How the scores are computed: method.md
-      - Performance: performance.md
   - Reference:
-      - Glossary: glossary.md
       - Supported models: models.md
+      - Leaks: leaks.md
+      - Columns, rules and warnings: rules.md
       - Losses: losses.md
       - Plots and the report: plots.md
       - Command line and files: batch.md
-      - Coming from ArviZ or R: coming-from.md
+      - How the scores are computed: method.md
+      - Performance: performance.md
+      - Glossary: glossary.md
       - API: api.md
       - Architecture: architecture.md
   - Course: # site/hooks.py adds the notebooks

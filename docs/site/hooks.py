@@ -31,7 +31,7 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
     """Point links that work in the repository at the same things in the site."""
-    markdown = re.sub(r"\]\(\.\./(notebooks/[\w-]+)\.ipynb", r"](\1.md", markdown)
+    markdown = re.sub(r"\]\(\.\./([./]*notebooks/[\w-]+)\.ipynb", r"](\1.md", markdown)
     markdown = re.sub(r"\]\(([\w-]+)\.ipynb", r"](\1.md", markdown)
     return markdown.replace("](../docs/", "](../")
 
