@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayescv.engine.fits.preconditioning import matching_covariance
 from bayescv.engine.fits.starts import fit_preconditioner
 from bayescv.engine.protocol import Preconditioner
 
@@ -77,9 +78,9 @@ def _normals(
 def _from_slopes(draws: np.ndarray, slopes: np.ndarray) -> Preconditioner | None:
     """Fit the normal whose slopes best match the posterior's, as nutpie's adaptation does.
 
-    Its covariance S solves S Cov(slopes) S = Cov(draws). That is exact for a normal posterior,
-    however few the draws, whereas the noise in Cov(draws) alone costs many nats when there are
-    hundreds of parameters. Return None if the density is level along some direction.
+    That is exact for a normal posterior, however few the draws, whereas the noise in the draws'
+    own covariance costs many nats when there are hundreds of parameters. Return None if the
+    density is level along some direction.
     """
     if not (slopes.std(axis=0) > 0).all() or not (draws.std(axis=0) > 0).all():
         return None
@@ -87,12 +88,10 @@ def _from_slopes(draws: np.ndarray, slopes: np.ndarray) -> Preconditioner | None
     of_draws, of_slopes = (
         np.atleast_2d(np.cov(each.T)) for each in (draws / scale, slopes * scale)
     )
-    values, vectors = np.linalg.eigh(of_slopes)
-    if not values.min() > 0:
+    try:
+        covariance = matching_covariance(of_draws, of_slopes)
+    except np.linalg.LinAlgError:
         return None
-    root, inverse_root = ((vectors * values**power) @ vectors.T for power in (0.5, -0.5))
-    values, vectors = np.linalg.eigh(root @ of_draws @ root)
-    covariance = inverse_root @ (vectors * np.sqrt(np.abs(values))) @ vectors.T @ inverse_root
     variances, directions = np.linalg.eigh(covariance)
     if not variances.min() > 0:
         return None

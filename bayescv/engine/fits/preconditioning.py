@@ -37,6 +37,17 @@ def sampler_preconditioner(model: Model, target: Target, chains: np.ndarray) -> 
     return Preconditioner(chains.mean(axis=(0, 1)), scale, directions[chosen], widths[chosen] - 1)
 
 
+def matching_covariance(of_draws: np.ndarray, of_slopes: np.ndarray) -> np.ndarray:
+    """Return the covariance S that solves S Cov(slopes) S = Cov(draws), given those two.
+
+    Raise ``LinAlgError`` unless the slopes' covariance is positive definite.
+    """
+    root = np.linalg.cholesky(of_slopes)
+    values, vectors = np.linalg.eigh(root.T @ of_draws @ root)
+    half = np.linalg.solve(root.T, vectors * np.abs(values) ** 0.25)
+    return half @ half.T
+
+
 def _centred(chains: np.ndarray) -> np.ndarray:
     return np.concatenate(chains - chains.mean(axis=1, keepdims=True))
 
@@ -55,11 +66,7 @@ def _principal_widths(draws: np.ndarray, slopes: np.ndarray) -> tuple[np.ndarray
     span = np.linalg.qr(np.vstack([draws, slopes]).T)[0]
     # One more draw, from a standard normal, settles what the others say nothing about.
     wide, narrow = (each.T @ each + np.eye(span.shape[1]) for each in (draws @ span, slopes @ span))
-    # The covariance S solves S narrow S = wide.
-    root = np.linalg.cholesky(narrow)
-    values, vectors = np.linalg.eigh(root.T @ wide @ root)
-    half = np.linalg.solve(root.T, vectors * np.abs(values) ** 0.25)
-    variances, directions = np.linalg.eigh(half @ half.T)
+    variances, directions = np.linalg.eigh(matching_covariance(wide, narrow))
     return np.sqrt(np.abs(variances)), (span @ directions).T
 
 
