@@ -172,12 +172,8 @@ class _StepsAfter:
     def __init__(
         self, joint: JointDensity, state: State, cells: np.ndarray, is_counted: np.ndarray
     ) -> None:
-        self._terms, self._state, self._cells, self._is_counted = (
-            joint.terms,
-            state,
-            cells,
-            is_counted,
-        )
+        self._terms, self._state = joint.terms, state
+        self._cells, self._is_counted = cells, is_counted
         self._before, self._n, self._y = joint.terms(state), len(joint.y), joint.y
         self._windows = self._first_windows() if len(cells) > 1 else np.full(len(state.y), self._n)
 
@@ -194,11 +190,8 @@ class _StepsAfter:
     def __call__(self, which: np.ndarray, y: np.ndarray) -> np.ndarray:
         draws, cells = which // len(self._cells), self._cells[which % len(self._cells)]
         turns = pd.Series(which).groupby(which, sort=False).cumcount().to_numpy()
-        logs, windows, is_waiting = (
-            np.empty((2, len(y))),
-            self._windows[draws],
-            np.ones(len(y), bool),
-        )
+        logs, windows = np.empty((2, len(y))), self._windows[draws]
+        is_waiting = np.ones(len(y), bool)
         while is_waiting.any():
             window = int(windows[is_waiting].min())
             waiting = np.flatnonzero(is_waiting & (windows == window))

@@ -66,11 +66,8 @@ class Imputer:
         check: Callable[[], None],
     ) -> Chain:
         """Run one chain. The cells follow the parameters in each draw, on the unbounded scale."""
-        likelihood, support, spare = (
-            self._likelihood,
-            self._likelihood.joint.support,
-            self._room - len(cells),
-        )
+        likelihood, support = self._likelihood, self._likelihood.joint.support
+        spare = self._room - len(cells)
         line = support.to_line(likelihood.observed(target.data))
         # The chain starts from drawn values, so that it need not forget the observed ones.
         drawn = support.to_line(likelihood.redrawn(np.tile(start, (_TRIAL_DRAWS, 1)), target))
@@ -82,16 +79,12 @@ class Imputer:
             np.ones(spare),
         ]
         is_discrete = self._inputs.discrete
-        centre, scale = (
-            np.where(is_discrete, 0, first),
-            np.where(is_discrete, 1, np.concatenate(scales)),
-        )
+        centre = np.where(is_discrete, 0, first)
+        scale = np.where(is_discrete, 1, np.concatenate(scales))
         places = np.append(cells, np.full(spare, len(line)))
         given = np.concatenate([likelihood.weights_of(target), places, centre, scale])
-        workspace, rng = (
-            Workspace(self._density.compiled, target.data, [given]),
-            np.random.default_rng([seed, 1]),
-        )
+        workspace = Workspace(self._density.compiled, target.data, [given])
+        rng = np.random.default_rng([seed, 1])
         trained, own_scale = line[likelihood.known_cells(target)], scale[len(start) :][: len(cells)]
 
         def log_density(point: dict[str, np.ndarray]) -> float:

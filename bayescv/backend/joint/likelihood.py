@@ -69,11 +69,8 @@ class Joint(Likelihood):
         assembly, joint = read.assembly, read.density
         (part,) = assembly.parts
         super().__init__(assembly.detach.inputs, [part], len(assembly.layout.labels))
-        self.joint, self.prior, self._at_prior = (
-            joint,
-            assembly.prior,
-            AtDraws(self.inputs, [assembly.prior]),
-        )
+        self.joint, self.prior = joint, assembly.prior
+        self._at_prior = AtDraws(self.inputs, [assembly.prior])
         self.roles = Roles(joint.series, joint.elements < 0)
         self.carried = np.flatnonzero(self.roles.is_missing)
         self._cell_of = np.argsort(joint.elements)[len(self.carried) :]
@@ -293,10 +290,8 @@ class Joint(Likelihood):
                 predict(
                     fit.state, counted, nothing if self.roles.is_forecast else fit.is_counted, among
                 )
-            state, is_unknown = (
-                fit.state,
-                self.roles.ahead(fit.is_counted) | (wanted & ~fit.is_counted),
-            )
+            state = fit.state
+            is_unknown = self.roles.ahead(fit.is_counted) | (wanted & ~fit.is_counted)
             for wave in self.roles.waves(np.flatnonzero(is_unknown & ~self.roles.ahead(wanted))):
                 state = predict(state, wave, nothing, among)
 

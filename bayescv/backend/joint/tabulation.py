@@ -164,10 +164,8 @@ class Table:
         order, totals = np.argsort(which, kind="stable"), np.bincount(which, chances, n)
         aims = np.cumsum(totals) - totals * rng.random((repeats, n))
         at = order[np.searchsorted(np.cumsum(chances[order]), aims).clip(max=len(order) - 1)]
-        rise, level = (
-            np.nan_to_num(high[at] - low[at]).clip(-700, 700) + 1e-12,
-            rng.random(at.shape),
-        )
+        rise = np.nan_to_num(high[at] - low[at]).clip(-700, 700) + 1e-12
+        level = rng.random(at.shape)
         along = np.log1p(level * np.expm1(rise)) / rise
         along = np.where(is_exact[at], level * (1 + np.exp(-rise)) < 1, along)
         y = support.from_line(nodes.position(which[at], left[at] + along * width[at]))
